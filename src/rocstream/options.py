@@ -1,0 +1,297 @@
+"""The settings of an evaluation: checked once, then plain data that can be compared and saved."""
+
+import math
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
+from itertools import pairwise
+from numbers import Integral
+from typing import Any, Literal, TypeAlias, TypedDict
+
+from rocstream.errors import InputError, choose, quote
+
+DEFAULT_BINS = 65_536
+MAX_BINS = 4_194_304
+MAX_THRESHOLDS = 100_000
+MIN_MEMORY = 1_000_000
+ROLES = ("label", "score", "weight", "count")
+
+Label: TypeAlias = int | float | str
+_WORDS: dict[str, Label] = {"true": 1, "false": 0}
+_NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|\.\d+)(e[+-]?\d+)?", re.ASCII)
+_SIZE = re.compile(r"(\d+\.?\d*)\s*(?:([kmgt])(i?))?b?")
+
+
+class Keywords(TypedDict, total=False):
+    """The options as callers write them. docs/options.md describes each."""
+
+    label: Any
+    score: Any
+    weight: Any
+    count: Any
+    positive: Any
+    ignore: Any
+    thresholds: float | Iterable[float] | None
+    bins: int | Iterable[float] | None
+    logits: bool
+    lower_is_positive: bool
+    missing: Literal["error", "drop"]
+    by: str | Sequence[str] | None
+    slice_bins: int | None
+    max_slices: int
+    exact: bool
+    memory_limit: int | str
+    encoding: str | None
+    decimal: str | None
+
+
+@dataclass(frozen=True)
+class Options:
+    """Checked settings. `bins` and `slice_bins` are None until the user chooses them."""
+
+    label: str = "label"
+    score: str = "score"
+    weight: str | None = None
+    count: str | None = None
+    positive: Label | None = None
+    ignore: Label | None = None
+    thresholds: tuple[float, ...] = (0.5,)
+    declared_thresholds: bool = False
+    bins: int | None = None
+    edges: tuple[float, ...] | None = None
+    logits: bool = False
+    lower_is_positive: bool = False
+    missing: str = "error"
+    by: tuple[str, ...] = ()
+    slice_bins: int | None = None
+    max_slices: int = 100_000
+    exact: bool = False
+    memory_limit: int = 10**9
+    encoding: str | None = None
+    decimal: str | None = None
+    # A role given as an expression is named by the expression's text; only the name is saved.
+    expressions: Mapping[str, Any] = field(default_factory=dict, compare=False)
+
+    @classmethod
+    def parse(cls, keywords: Mapping[str, Any]) -> "Options":
+        """Check what a caller passed."""
+        for name in keywords.keys() - Keywords.__optional_keys__:
+            choose("option", name, sorted(Keywords.__optional_keys__))
+        given = {name: value for name, value in keywords.items() if value is not None}
+        expressions = {
+            role: _expression(role, given[role])
+            for role in ROLES
+            if not isinstance(given.get(role, ""), str)
+        }
+        given |= {role: str(expression) for role, expression in expressions.items()}
+        if isinstance(given.get("bins"), Iterable):
+            given["edges"] = _edges(given.pop("bins"))
+        if "thresholds" in given:
+            given["declared_thresholds"] = True
+        elif given.get("logits"):
+            given["thresholds"] = 0.0
+        checked = {name: _PARSERS.get(name, _same)(name, value) for name, value in given.items()}
+        options = cls(**checked, expressions=expressions)
+        if options.exact and options.edges:
+            raise InputError("exact=True keeps every score, so it takes no fixed edges. Drop one.")
+        if options.ignore is not None and options.ignore == options.positive:
+            raise InputError(f"positive and ignore are both {quote(options.ignore)}. Change one.")
+        return options
+
+    @property
+    def max_bins(self) -> int:
+        return len(self.edges) + 1 if self.edges else self.bins or DEFAULT_BINS
+
+    @property
+    def max_slice_bins(self) -> int:
+        return self.slice_bins or 4096
+
+    @property
+    def default_bins(self) -> bool:
+        """Whether accuracy is our responsibility, since the user has not chosen the bins."""
+        return self.bins is None and self.edges is None
+
+    @property
+    def sign(self) -> float:
+        """The factor between the user's scores and the state's, where higher is more positive."""
+        return -1.0 if self.lower_is_positive else 1.0
+
+    def to_dict(self) -> dict[str, Any]:
+        """The settings as data that `json.dumps` takes."""
+        return {f.name: getattr(self, f.name) for f in fields(self) if f.compare}
+
+    @classmethod
+    def from_dict(cls, saved: Mapping[str, Any]) -> "Options":
+        restored: dict[str, Any] = {
+            name: tuple(value) if isinstance(value, list) else value
+            for name, value in saved.items()
+        }
+        return cls(**restored)
+
+    def merged(self, other: "Options") -> "Options":
+        """The settings of two states together, or an error that names how they differ."""
+        if self == other:
+            return self
+        for name in _MUST_MATCH:
+            mine, theirs = getattr(self, name), getattr(other, name)
+            if mine != theirs and not (name == "positive" and {mine, theirs} == {None, 1}):
+                raise mismatch("bins" if name == "edges" else name, mine, theirs)
+        names = {role: _merged_name(role, self, other) for role in ("label", "score")}
+        binned = [options for options in (self, other) if not options.exact] or [self, other]
+        return replace(
+            self,
+            label=names["label"],
+            score=names["score"],
+            weight=_merged_name("weight", self, other),
+            declared_thresholds=self.declared_thresholds or other.declared_thresholds,
+            bins=min(binned, key=lambda o: (o.max_bins, o.bins is not None)).bins,
+            slice_bins=min(
+                binned, key=lambda o: (o.max_slice_bins, o.slice_bins is not None)
+            ).slice_bins,
+            max_slices=max(self.max_slices, other.max_slices),
+            exact=self.exact and other.exact,
+        )
+
+
+_MUST_MATCH = (
+    "logits",
+    "lower_is_positive",
+    "positive",
+    "ignore",
+    "count",
+    "thresholds",
+    "edges",
+    "missing",
+    "by",
+)
+
+
+def mismatch(name: str, first: object, second: object) -> InputError:
+    return InputError(
+        f"Cannot merge evaluations with different {name}: {quote(first)} and {quote(second)}. "
+        "Evaluate both with the same options."
+    )
+
+
+def _merged_name(role: str, first: Options, second: Options) -> Any:
+    # Arrays have no column names, so a name left at its default agrees with any other.
+    stated = {getattr(first, role), getattr(second, role)} - {getattr(Options, role)}
+    if len(stated) > 1:
+        raise mismatch(role, getattr(first, role), getattr(second, role))
+    return stated.pop() if stated else getattr(Options, role)
+
+
+def canonical_label(value: Any) -> Label | None:
+    """One spelling for a label, whatever its type, letter case or padding. None is no label."""
+    if value is None:
+        return None
+    text = value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
+    text = text.strip().casefold()
+    if _NUMBER.fullmatch(text):
+        if text.lstrip("+-").isdigit():
+            return int(text)
+        number = float(text.replace(",", "."))
+        return int(number) if number.is_integer() else number
+    return None if text in ("", "nan") else _WORDS.get(text, text)
+
+
+def whole_number(name: str, value: Any, low: int = 1, high: float = math.inf) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or not low <= int(value) <= high:
+        span = f"from {low} to {high:,}" if high < math.inf else f"of at least {low}"
+        raise InputError(f"{name} must be a whole number {span}, not {quote(value)}.")
+    return int(value)
+
+
+def real_number(
+    name: str, value: Any, low: float = -math.inf, high: float = math.inf, *, strict: bool = False
+) -> float:
+    """`value` as a float from `low` to `high`; `strict` leaves out `low` and the infinities."""
+    try:
+        number = float(value)
+    except (TypeError, ValueError):
+        number = math.nan
+    if not low <= number <= high or (strict and (number == low or math.isinf(number))):
+        span = f" {'above' if strict else 'of at least'} {low:g}" if low > -math.inf else ""
+        span += f" and at most {high:g}" if high < math.inf else ""
+        raise InputError(f"{name} must be a number{span}, not {quote(value)}.")
+    return number
+
+
+def _same(name: str, value: Any) -> Any:
+    return value
+
+
+def _expression(role: str, value: Any) -> Any:
+    if type(value).__name__ != "Expression":
+        raise InputError(
+            f"{role} must be a column name or a pyarrow.compute expression, not {quote(value)}. "
+            "For arrays, call evaluate() or update_arrays()."
+        )
+    return value
+
+
+def _numbers(name: str, values: Any, most: int) -> list[float]:
+    if isinstance(values, str) or not isinstance(values, Iterable):
+        values = [values]
+    numbers: list[float] = []
+    for value in values:
+        if len(numbers) == most:
+            raise InputError(f"{name} takes at most {most:,} values. Pass fewer.")
+        numbers.append(real_number(f"Each of {name}", value) + 0.0)
+    return numbers
+
+
+def _edges(values: Any) -> tuple[float, ...]:
+    edges = _numbers("bins", values, MAX_BINS - 1)
+    if isinstance(values, str) or not edges or any(a >= b for a, b in pairwise(edges)):
+        raise InputError(f"bins must be a number or increasing edges, not {quote(values)}.")
+    return tuple(edges)
+
+
+def _size(name: str, value: Any) -> int:
+    match = _SIZE.fullmatch(str(value).strip().lower())
+    size = 0
+    if match:
+        number, prefix, binary = match.groups()
+        size = int(float(number) * (1024 if binary else 1000) ** " kmgt".index(prefix or " "))
+    if size < MIN_MEMORY:
+        raise InputError(f'{name} must be a size of 1MB or more, as in "2GB", not {quote(value)}.')
+    return size
+
+
+def _columns(name: str, value: Any) -> tuple[str, ...]:
+    names = tuple(value) if isinstance(value, list | tuple) else (value,)
+    if not all(isinstance(column, str) for column in names) or len(set(names)) < len(names):
+        raise InputError(f"{name} must be column names, each given once, not {quote(value)}.")
+    return names
+
+
+def _flag(name: str, value: Any) -> bool:
+    if value not in (True, False):
+        raise InputError(f"{name} must be True or False, not {quote(value)}.")
+    return bool(value)
+
+
+def _one_of(*choices: str) -> Any:
+    def parse(name: str, value: Any) -> Any:
+        choose(f"value of {name}", value, choices)
+        return value
+
+    return parse
+
+
+_PARSERS: dict[str, Any] = {
+    "positive": lambda _, value: canonical_label(value),
+    "ignore": lambda _, value: canonical_label(value),
+    "thresholds": lambda name, values: tuple(sorted(set(_numbers(name, values, MAX_THRESHOLDS)))),
+    "bins": lambda name, value: whole_number(name, value, 2, MAX_BINS),
+    "slice_bins": lambda name, value: whole_number(name, value, 2, MAX_BINS),
+    "max_slices": whole_number,
+    "logits": _flag,
+    "lower_is_positive": _flag,
+    "exact": _flag,
+    "missing": _one_of("error", "drop"),
+    "decimal": _one_of(".", ","),
+    "by": _columns,
+    "memory_limit": _size,
+}
