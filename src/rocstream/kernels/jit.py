@@ -1,0 +1,85 @@
+"""Compiles kernels on first use, and keeps Numba's cache from giving wrong answers."""
+
+import zlib
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache, wraps
+from pathlib import Path
+from types import FunctionType
+from typing import Any, TypeAlias, TypeVar, cast
+
+import numba
+import numpy as np
+from numba.extending import register_jitable
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[Any]
+F = TypeVar("F", bound=Callable[..., Any])
+
+# Sums vectorise only when they may be reordered. Never "nnan" or "ninf": scores may be infinite.
+_REORDER = {"reassoc", "contract"}
+
+
+def helper(function: F) -> F:
+    """A function for kernels to call, whose arithmetic happens in the order written."""
+    return cast(F, register_jitable(error_model="numpy", fastmath={"contract"})(function))
+
+
+def reducer(function: F) -> F:
+    """A helper whose sums and products may be reordered."""
+    return cast(F, register_jitable(error_model="numpy", fastmath=_REORDER)(function))
+
+
+def kernel(*writes: str) -> Callable[[F], F]:
+    """A function for Python to call, without the GIL. It changes only the arrays in `writes`.
+
+    Arrays must be contiguous. Branches on an argument that is None are compiled away.
+    """
+
+    def decorate(function: F) -> F:
+        compiled: dict[tuple[Any, ...], Callable[..., Any]] = {}
+
+        @wraps(function)
+        def call(*args: Any) -> Any:
+            kinds = tuple([a.dtype if type(a) is np.ndarray else type(a) for a in args])
+            if kinds not in compiled:
+                compiled[kinds] = _compile(function, args, writes)
+            return compiled[kinds](*args)
+
+        return cast(F, call)
+
+    return decorate
+
+
+def _compile(function: Any, args: tuple[Any, ...], writes: tuple[str, ...]) -> Any:
+    signature = tuple(
+        numba.typeof(arg).copy(layout="C", readonly=name not in writes)
+        if isinstance(arg, np.ndarray)
+        else numba.typeof(arg)
+        for name, arg in zip(function.__code__.co_varnames, args, strict=False)
+    )
+    # Processes that cache several signatures under one name can swap them, so each gets its own.
+    twin = FunctionType(function.__code__, function.__globals__)
+    stamp = zlib.crc32(str(signature).encode(), _sources_checksum())
+    twin.__name__ = twin.__qualname__ = f"{function.__name__}_{stamp:08x}"
+
+    def build(*, cached: bool, reset: bool = False) -> Any:
+        dispatcher = numba.njit(cache=cached, nogil=True, error_model="numpy")(twin)
+        if reset:
+            dispatcher.recompile()
+        dispatcher.compile(signature)
+        dispatcher.disable_compile()
+        return dispatcher
+
+    with suppress(Exception):
+        return build(cached=True)
+    with suppress(Exception):  # a damaged cache: write it afresh
+        return build(cached=True, reset=True)
+    return build(cached=False)  # nowhere writable
+
+
+@cache
+def _sources_checksum() -> int:
+    # Numba watches only a kernel's own file, and would miss a changed helper or constant.
+    sources = sorted(Path(__file__).parent.glob("*.py"))
+    return zlib.crc32(b"".join(source.read_bytes() for source in sources))

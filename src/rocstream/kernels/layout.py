@@ -1,0 +1,17 @@
+"""What the numbers in the kernels' arrays mean."""
+
+# A row's class. Only the first two reach a histogram; the last two have a weight or count of 0.
+NEGATIVE, POSITIVE, UNLABELLED, DROPPED, IDLE_NEGATIVE, IDLE_POSITIVE = range(6)
+N_CLASSES = 6
+
+# A row of sums starts with the number of rows in each class, and goes on with these.
+CLIPPED, SCORE_SUM, PROBABILITY_SUM, LOG_LOSS_SUM, BRIER_SUM = range(6, 11)
+# Then comes a cell for each span between thresholds: negative and positive weight, and their
+# sums of squares.
+CELLS = 11
+CELL_WIDTH = 4
+
+# A bin is a row of float64: its key (the bits of an int64), its one score or NaN if it is mixed,
+# the negative and positive weight and, where rows are weighted, their sums of squares.
+KEY, SCORE, MASS, SQUARES = 0, 1, 2, 4
+PLAIN_WIDTH, WEIGHTED_WIDTH = 4, 6

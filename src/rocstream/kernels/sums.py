@@ -1,0 +1,223 @@
+"""The exact part of the state: row counts, both losses, and the confusion counts."""
+
+import math
+
+import numpy as np
+
+from rocstream.kernels.grid import bits, from_bits
+from rocstream.kernels.jit import Array, helper, kernel, reducer
+from rocstream.kernels.layout import (
+    BRIER_SUM,
+    CELL_WIDTH,
+    CELLS,
+    CLIPPED,
+    LOG_LOSS_SUM,
+    NEGATIVE,
+    POSITIVE,
+    PROBABILITY_SUM,
+    SCORE_SUM,
+)
+
+EPSILON = 2.0**-52
+_BLOCK = 1024
+_SQRT_HALF = 0x3FE6_A09E_667F_3BCD
+_LN2 = math.log(2)
+# ln 2 in two parts, of which the first has few enough bits to multiply exactly.
+_LN2_HIGH = 0.693145751953125
+_LN2_LOW = 1.42860682030941723212e-06
+_ATANH_SERIES = tuple(2 / k for k in range(19, 0, -2))
+_EXP_SERIES = tuple(1 / math.factorial(k) for k in range(12, -1, -1))
+
+
+@helper
+def _log(x: float) -> float:
+    """The logarithm of a normal, positive number. Unlike libm's, it vectorises."""
+    exponent = (bits(x) - _SQRT_HALF) >> 52
+    mantissa = from_bits(bits(x) - (exponent << 52))
+    s = (mantissa - 1.0) / (mantissa + 1.0)
+    series = 0.0
+    for coefficient in _ATANH_SERIES:
+        series = series * (s * s) + coefficient
+    return s * series + np.float64(np.int32(exponent)) * _LN2
+
+
+@helper
+def _exp(x: float) -> float:
+    """The exponential of a number at or below 0. Unlike libm's, it vectorises."""
+    bounded = x if x > -708.0 else -708.0
+    power = np.rint(bounded / _LN2)
+    rest = bounded - power * _LN2_HIGH - power * _LN2_LOW
+    series = 0.0
+    for coefficient in _EXP_SERIES:
+        series = series * rest + coefficient
+    return series * from_bits(bits(power + (2.0**52 + 1023)) << 52) if x > -708.0 else 0.0
+
+
+@helper
+def probability_losses(score: float, label: int) -> tuple[float, float, bool]:
+    """A probability's log-loss, its distance from the label, and whether it was clipped."""
+    right = score if label else 1.0 - score
+    clipped = right < EPSILON
+    return -_log(EPSILON if clipped else right), 1.0 - score if label else score, clipped
+
+
+@helper
+def logit_losses(score: float, label: int) -> tuple[float, float, float]:
+    """A logit's log-loss, its probability's distance from the label, and that probability."""
+    small = _exp(-abs(score))
+    total = 1.0 + small
+    large = 1.0 / total
+    against = -score if label else score
+    # The middle term is what rounding `total` lost, which makes the last two a log1p.
+    loss = (against if against > 0 else 0.0) + (small - (total - 1.0)) * large + _log(total)
+    return loss, large if against > 0 else small * large, large if score > 0 else small * large
+
+
+@reducer
+def _add_losses_by_product(scores: Array, classes: Array, sums: Array) -> bool:
+    """Take one logarithm for a whole block. Adds nothing, and says so, if that is not exact."""
+    product, brier, total, lowest = 1.0, 0.0, 0.0, bits(1.0)
+    for i in range(len(scores)):
+        score = np.float64(scores[i])
+        right, wrong = (score, 1.0 - score) if classes[i] else (1.0 - score, score)
+        product *= right
+        brier += wrong * wrong
+        total += score
+        lowest = min(lowest, bits(right))
+    if from_bits(lowest) < 0:  # no probabilities, so the losses will not be read
+        product = 1.0
+    elif from_bits(lowest) < EPSILON or product < 1e-307:
+        return False
+    sums[LOG_LOSS_SUM] -= math.log(product)
+    sums[BRIER_SUM] += brier
+    sums[SCORE_SUM] += total
+    sums[PROBABILITY_SUM] += total
+    return True
+
+
+@reducer
+def _add_losses(
+    scores: Array, classes: Array, mass: Array, copies: Array, logits: bool | None, sums: Array
+) -> None:
+    log_loss = brier = total = probabilities = clipped = 0.0
+    for i in range(len(scores)):
+        score = np.float64(scores[i])
+        if logits is None:
+            loss, wrong, was_clipped = probability_losses(score, classes[i])
+            clipped += copies[i] if was_clipped else 0.0
+        else:
+            loss, wrong, probability = logit_losses(score, classes[i])
+            probabilities += mass[i] * probability
+        log_loss += mass[i] * loss
+        brier += mass[i] * wrong * wrong
+        total += mass[i] * score
+    sums[LOG_LOSS_SUM] += log_loss
+    sums[BRIER_SUM] += brier
+    sums[SCORE_SUM] += total
+    sums[PROBABILITY_SUM] += total if logits is None else probabilities
+    sums[CLIPPED] += clipped
+
+
+@helper
+def _count_flagged(scores: Array, classes: Array, threshold: float) -> tuple[int, int]:
+    # Both counts share a 32-bit lane, which keeps as many rows in a vector as the scores allow.
+    both = np.int32(0)
+    for i in range(len(scores)):
+        both = np.int32(both + ((0x10000 if classes[i] else 1) if scores[i] >= threshold else 0))
+    return both & 0xFFFF, both >> 16  # type: ignore[return-value]
+
+
+@helper
+def _count_cells(scores: Array, classes: Array, thresholds: Array, sums: Array) -> None:
+    """Count every row in the lowest cell, then move it up past each threshold that it reaches."""
+    positives = np.int16(0)
+    for i in range(len(classes)):
+        positives = np.int16(positives + classes[i])
+    for first in (NEGATIVE, CELLS):
+        sums[first] += len(classes) - positives
+        sums[first + 1] += positives
+    for j in range(len(thresholds)):
+        flagged = _count_flagged(scores, classes, thresholds[j])
+        for side in range(2):
+            sums[CELLS + CELL_WIDTH * j + side] -= flagged[side]
+            sums[CELLS + CELL_WIDTH * (j + 1) + side] += flagged[side]
+
+
+@reducer
+def _weigh_cells(
+    scores: Array, classes: Array, mass: Array, weight: Array, thresholds: Array, sums: Array
+) -> None:
+    """Sum each cell by itself: a difference of sums would lose small weights beside large ones."""
+    for j in range(len(thresholds) + 1):
+        low = np.float64(thresholds[j - 1]) if j else -np.inf
+        high = np.float64(thresholds[j]) if j < len(thresholds) else np.nan
+        negative = positive = negative_squares = positive_squares = 0.0
+        for i in range(len(scores)):
+            inside = mass[i] if (scores[i] >= low) != (scores[i] >= high) else 0.0
+            no, yes = (0.0, inside) if classes[i] else (inside, 0.0)
+            negative += no
+            positive += yes
+            negative_squares += no * weight[i]
+            positive_squares += yes * weight[i]
+        for column, value in enumerate((negative, positive, negative_squares, positive_squares)):
+            sums[CELLS + CELL_WIDTH * j + column] += value
+
+
+@reducer
+def _count_rows(classes: Array, copies: Array, sums: Array) -> None:
+    rows = positives = 0.0
+    for i in range(len(classes)):
+        rows += copies[i]
+        positives += copies[i] if classes[i] else 0.0
+    sums[NEGATIVE] += rows - positives
+    sums[POSITIVE] += positives
+
+
+@kernel("sums")
+def add_sums(
+    scores: Array,
+    classes: Array,
+    weights: Array | None,
+    counts: Array | None,
+    cells: Array | None,
+    offsets: Array,
+    thresholds: Array,
+    logits: bool | None,
+    sums: Array,
+) -> None:
+    """Add the rows between each pair of `offsets` to that group's row of `sums`.
+
+    `cells` gives each row's place among the thresholds where they are too many to compare with.
+    Sums of squares are kept only where there are `weights`.
+    """
+    ones, products = np.empty(_BLOCK), np.empty(_BLOCK)
+    for i in range(_BLOCK):
+        ones[i] = 1.0
+    for group in range(len(offsets) - 1):
+        total = sums[group]
+        for start in range(offsets[group], offsets[group + 1], _BLOCK):
+            stop = min(start + _BLOCK, offsets[group + 1])
+            block, labels = scores[start:stop], classes[start:stop]
+            copies = ones if counts is None else counts[start:stop]
+            weight = ones if weights is None else weights[start:stop]
+            mass = copies if weights is None else weight
+            if weights is not None and counts is not None:
+                for i in range(len(block)):
+                    products[i] = copies[i] * weight[i]
+                mass = products
+            plain = weights is None and counts is None
+            if not (plain and logits is None and _add_losses_by_product(block, labels, total)):
+                _add_losses(block, labels, mass, copies, logits, total)
+            if cells is not None:
+                _count_rows(labels, copies, total)
+                located = cells[start:stop]
+                for i in range(len(block)):
+                    cell = np.uint64(CELLS + CELL_WIDTH * located[i] + labels[i])
+                    total[cell] += mass[i]
+                    if weights is not None:
+                        total[cell + np.uint64(2)] += mass[i] * weight[i]
+            elif weights is None and counts is None:
+                _count_cells(block, labels, thresholds, total)
+            else:
+                _count_rows(labels, copies, total)
+                _weigh_cells(block, labels, mass, weight, thresholds, total)

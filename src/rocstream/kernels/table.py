@@ -1,0 +1,170 @@
+"""The hot loop: rows into a hash table of bins, most of them by way of a small counter.
+
+Once a bin is known to be mixed, a row in it changes nothing but a count. Such a bin lends out two
+16-bit counters, one a class, in a dense array that fits the cache. The bin is credited in advance
+with all that they can take, each row counts its counter down, and `settle` takes back what is
+left. A counter at zero, be it spent or never lent, sends the row to the table.
+"""
+
+import numpy as np
+
+from rocstream.kernels.grid import bits, fine_key, key_at
+from rocstream.kernels.jit import Array, helper, kernel
+from rocstream.kernels.layout import KEY, MASS, SCORE, SQUARES
+
+EMPTY = -(2**63)
+# Counters cover this many neighbouring keys, for each sign. The last stands for all the others.
+WINDOW = 1 << 18
+N_COUNTERS = 4 * WINDOW
+_CREDIT = 0xFFFF
+_BLOCK = 1024
+_GOLDEN = -0x61C8_8646_80B5_83EB
+
+
+@helper
+def scramble(key: int) -> int:
+    return ((key ^ (key >> 32)) * _GOLDEN) >> 32
+
+
+@helper
+def find_slot(tags: Array, key: int, level: int, first: int, mask: int) -> int:
+    """The slot that holds `key`, or else the empty one where it belongs, from `first` on."""
+    # Neighbouring bins never collide at their own low bits. Raw scores need a real hash.
+    slot = (key if level else scramble(key)) & mask
+    while tags[np.uint64(first + slot), KEY] != key and tags[np.uint64(first + slot), KEY] != EMPTY:
+        slot = (slot + (scramble(~key) | 1)) & mask
+    return np.uint64(first + slot)  # type: ignore[return-value]
+
+
+@helper
+def _counter(key: int, window: int) -> int:
+    sign = key >> 63
+    place = min(np.uint64((key ^ sign) - window), np.uint64(WINDOW - 1))
+    return 2 * (np.int64(place) + (sign & WINDOW))  # type: ignore[return-value]
+
+
+@helper
+def _in_window(key: int, window: int) -> bool:
+    return 0 <= (key ^ (key >> 63)) - window < WINDOW - 1
+
+
+@helper
+def _count_down(
+    scores: Array, classes: Array, level: int, window: int, counters: Array, missed: Array
+) -> int:
+    """Count the rows that have a live counter, and list the others in `missed`."""
+    for i in range(len(scores)):
+        missed[i] = _counter(fine_key(scores[i]) >> (level - 1), window) + classes[i]
+    n_missed = 0
+    for i in range(len(scores)):
+        left = counters[missed[i]]
+        if left:
+            counters[missed[i]] = left - 1
+        else:
+            missed[np.uint64(n_missed)] = i
+            n_missed += 1
+    return n_missed
+
+
+@kernel("slots", "counters", "extent")
+def add_rows(
+    scores: Array,
+    classes: Array,
+    weights: Array | None,
+    counts: Array | None,
+    cells: Array | None,
+    level: int,
+    window: int,
+    room: int,
+    slots: Array,
+    counters: Array,
+    extent: Array,
+) -> tuple[int, int]:
+    """Add rows until more than `room` new bins are open. Returns the rows done and the new bins.
+
+    `cells` gives each row's bin where edges are fixed. `counters` is empty where it has no use.
+    """
+    tags = slots.view(np.int64)
+    missed, keys = np.empty(_BLOCK, np.uint32), np.empty(_BLOCK, np.int64)
+    low, high = extent[0], extent[1]
+    done = opened = 0
+    while done < len(scores) and opened <= room:
+        stop = done + min(_BLOCK, len(slots) // 4)
+        block, labels = scores[done:stop], classes[done:stop]
+        n = len(block)
+        if len(counters):
+            n = _count_down(block, labels, level, window, counters, missed)
+            for i in range(n):
+                keys[i] = key_at(block[missed[i]], level)
+        else:
+            for i in range(n):
+                missed[i] = i
+                keys[i] = key_at(block[i], level) if cells is None else cells[done + i]
+        for i in range(n):
+            row, key = missed[i], keys[i]
+            score, label = np.float64(block[row]) + 0.0, labels[row]
+            low, high = min(low, score), max(high, score)
+            slot = find_slot(tags, key, level, 0, len(tags) - 1)
+            if tags[slot, KEY] == EMPTY:
+                tags[slot, KEY], slots[slot, SCORE] = key, score
+                opened += 1
+            mixed = tags[slot, SCORE] != bits(score)
+            tags[slot, SCORE] = bits(np.nan) if mixed else bits(score)
+            mass = 1.0 if counts is None else counts[done + row]
+            if weights is not None:
+                mass *= weights[done + row]
+                slots[slot, SQUARES + label] += mass * weights[done + row]
+            slots[slot, MASS + label] += mass
+            # The outermost bins lend nothing, so that every new extreme comes through here.
+            if (
+                len(counters)
+                and mixed
+                and _in_window(key, window)
+                and key_at(low, level) < key < key_at(high, level)
+            ):
+                for side in range(2):
+                    counter = _counter(key, window) + side
+                    slots[slot, MASS + side] += _CREDIT - counters[counter]
+                    counters[counter] = _CREDIT
+        done += len(block)
+    extent[0], extent[1] = low, high
+    return done, opened
+
+
+@kernel()
+def settle(slots: Array, counters: Array, window: int, n_bins: int) -> Array:
+    """The table's bins, in no order, less the credit that their counters have not used."""
+    tags = slots.view(np.int64)
+    bins = np.empty((n_bins, slots.shape[1]))
+    copies = bins.view(np.int64)
+    n = 0
+    for slot in range(len(slots)):
+        key = tags[slot, KEY]
+        if key != EMPTY:
+            for column in range(slots.shape[1]):
+                copies[n, column] = tags[slot, column]
+            if len(counters):
+                for side in range(2):
+                    bins[n, MASS + side] -= counters[_counter(key, window) + side]
+            n += 1
+    return bins
+
+
+@kernel("slots")
+def refill(bins: Array, old_level: int, level: int, slots: Array) -> int:
+    """Put bins into a zeroed table at the same or a coarser level. Returns the slots in use."""
+    tags, old_keys = slots.view(np.int64), bins.view(np.int64)
+    for slot in range(len(slots)):
+        tags[slot, KEY] = EMPTY
+    opened = 0
+    for i in range(len(bins)):
+        key = old_keys[i, KEY]
+        if level != old_level:
+            key = key >> (level - old_level) if old_level else key_at(bins[i, SCORE], level)
+        slot = find_slot(tags, key, level, 0, len(tags) - 1)
+        fresh = tags[slot, KEY] == EMPTY
+        opened += fresh
+        tags[slot, KEY], slots[slot, SCORE] = key, bins[i, SCORE] if fresh else np.nan
+        for column in range(MASS, slots.shape[1]):
+            slots[slot, column] += bins[i, column]
+    return opened

@@ -1,0 +1,82 @@
+"""All that is kept about groups of rows: their sums, their score range and their histograms."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from rocstream.kernels.jit import Array
+from rocstream.kernels.layout import CELL_WIDTH, CELLS
+from rocstream.options import Options
+from rocstream.state.histograms import Histograms, take_rows
+
+NO_SCORES = (np.inf, -np.inf)
+
+
+def zero_sums(n_groups: int, options: Options) -> Array:
+    return np.zeros((n_groups, CELLS + CELL_WIDTH * (len(options.thresholds) + 1)))
+
+
+@dataclass(frozen=True, eq=False)
+class Groups:
+    """A row of each array for each group: for each slice, or just one for all rows."""
+
+    sums: Array  # as in kernels.layout
+    extents: Array  # the lowest and the highest score
+    source: Histograms | Callable[[], Histograms]  # a callable defers work that AUC can do without
+
+    @classmethod
+    def empty(cls, n: int, options: Options) -> "Groups":
+        return cls(zero_sums(n, options), np.full((n, 2), NO_SCORES), Histograms.empty(n))
+
+    @cached_property
+    def histograms(self) -> Histograms:
+        return self.source() if callable(self.source) else self.source
+
+    @property
+    def cells(self) -> Array:
+        """By group and span between thresholds: each class's weight, then its sum of squares."""
+        return self.sums[:, CELLS:].reshape(
+            len(self), (self.sums.shape[1] - CELLS) // 4, CELL_WIDTH
+        )
+
+    @property
+    def positive_weight(self) -> float:
+        return float(self.cells[..., 1].sum())
+
+    def __len__(self) -> int:
+        return len(self.sums)
+
+    def take(self, groups: Array) -> "Groups":
+        """The groups at these places, with an empty one for each -1."""
+        return Groups(
+            take_rows(self.sums, groups, 0),
+            take_rows(self.extents, groups, NO_SCORES),
+            self.histograms.take(groups),
+        )
+
+    def merged(self, other: "Groups", max_bins: int) -> "Groups":
+        """Each group merged with its counterpart."""
+        lows = np.minimum(self.extents[:, 0], other.extents[:, 0])
+        highs = np.maximum(self.extents[:, 1], other.extents[:, 1])
+        with np.errstate(invalid="ignore", over="ignore"):  # scores may be infinite
+            sums = self.sums + other.sums
+        histograms = self.histograms.merged(other.histograms, max_bins)
+        return Groups(sums, np.column_stack([lows, highs]), histograms)
+
+    def coarsened(self, max_bins: int) -> "Groups":
+        return Groups(self.sums, self.extents, self.histograms.coarsened(max_bins))
+
+    def pooled(self, targets: Array, max_bins: int) -> "Groups":
+        """The groups merged by their target, which counts from 0 without gaps."""
+        order = np.argsort(targets, kind="stable")
+        groups, targets = self.take(order), targets[order]
+        while len(targets) and targets[-1] + 1 < len(targets):
+            places = np.arange(len(targets))
+            firsts = places[(places - np.searchsorted(targets, targets)) % 2 == 0]
+            paired = np.append(targets, -1)[firsts + 1] == targets[firsts]
+            seconds = np.where(paired, firsts + 1, -1)
+            groups = groups.take(firsts).merged(groups.take(seconds), max_bins)
+            targets = targets[firsts]
+        return groups

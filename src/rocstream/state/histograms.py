@@ -1,0 +1,96 @@
+"""Score histograms on the nested grid. One stack holds those of all slices, or just one."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from rocstream.kernels.bins import bin_sorted, merge_pairs
+from rocstream.kernels.jit import Array
+from rocstream.kernels.layout import MASS, PLAIN_WIDTH, SQUARES, WEIGHTED_WIDTH
+
+UNLIMITED = 2**62
+
+
+@dataclass(frozen=True, eq=False)
+class Histograms:
+    """Each histogram's bins lie together in `bins`, by rising score. Nothing writes to them."""
+
+    bins: Array  # a row a bin, as in kernels.layout
+    spans: Array  # a row a histogram: its start and stop in `bins`, and its level
+
+    @classmethod
+    def empty(cls, n: int) -> "Histograms":
+        return cls(np.empty((0, PLAIN_WIDTH)), np.zeros((n, 3), np.int64))
+
+    @classmethod
+    def single(cls, bins: Array, level: int) -> "Histograms":
+        return cls(bins, np.array([[0, len(bins), level if len(bins) else 0]], np.int64))
+
+    @classmethod
+    def of_sorted(
+        cls,
+        scores: Array,
+        weights: Array | None,
+        counts: Array | None,
+        offsets: Array,
+        levels: Array,
+        max_bins: int,
+    ) -> "Histograms":
+        """Bin rows that lie by group, then class, then score, with a segment at each offset."""
+        size = np.minimum(offsets[2::2] - offsets[:-1:2], max_bins).sum()
+        out = np.empty((size, PLAIN_WIDTH if weights is None else WEIGHTED_WIDTH))
+        return cls._filled(out, bin_sorted(scores, weights, counts, offsets, levels, max_bins, out))
+
+    @classmethod
+    def _filled(cls, out: Array, spans: Array) -> "Histograms":
+        used = out[: spans[-1, 1] if len(spans) else 0]
+        return cls(used.copy() if 4 * len(used) < len(out) else used, spans)
+
+    @property
+    def sizes(self) -> Array:
+        sizes: Array = self.spans[:, 1] - self.spans[:, 0]
+        return sizes
+
+    @property
+    def levels(self) -> Array:
+        return self.spans[:, 2].copy()
+
+    @property
+    def weighted(self) -> bool:
+        return bool(self.bins.shape[1] == WEIGHTED_WIDTH)
+
+    def __getitem__(self, group: int) -> Array:
+        start, stop, _ = self.spans[group]
+        return self.bins[start:stop]
+
+    def take(self, groups: Array) -> "Histograms":
+        """The histograms at `groups`, with an empty one for each -1."""
+        return Histograms(self.bins, take_rows(self.spans, groups, 0))
+
+    def merged(self, other: "Histograms", max_bins: int) -> "Histograms":
+        """Each histogram merged with its counterpart, at the finest level that fits `max_bins`."""
+        for mine, theirs in ((self, other), (other, self)):
+            if not len(theirs.bins) and mine.sizes.max(initial=0) <= max_bins:
+                return mine
+        weighted = self.weighted or other.weighted
+        first, second = (_with_squares(h.bins) if weighted else h.bins for h in (self, other))
+        out = np.empty((np.minimum(self.sizes + other.sizes, max_bins).sum(), first.shape[1]))
+        return self._filled(out, merge_pairs(first, self.spans, second, other.spans, max_bins, out))
+
+    def coarsened(self, max_bins: int) -> "Histograms":
+        return self.merged(Histograms.empty(len(self.spans)), max_bins)
+
+
+def take_rows(array: Array, groups: Array, fill: float | Sequence[float]) -> Array:
+    """The rows of `array` at `groups`, with `fill` for each -1."""
+    rows = np.empty((len(groups), array.shape[1]), array.dtype)
+    rows[:] = fill
+    present = groups >= 0
+    rows[present] = array[groups[present]]
+    return rows
+
+
+def _with_squares(bins: Array) -> Array:
+    # A row without a weight has weight 1, which is its own square.
+    return bins if bins.shape[1] == WEIGHTED_WIDTH else np.hstack([bins, bins[:, MASS:SQUARES]])

@@ -1,0 +1,104 @@
+"""Checked columns, in the form that the kernels take."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from rocstream.kernels.jit import Array
+from rocstream.kernels.layout import NEGATIVE, POSITIVE
+from rocstream.kernels.rows import select
+
+# One value for each `by` column.
+SliceKey: TypeAlias = tuple[Any, ...]
+_COLUMNS = ("classes", "scores", "weights", "counts", "codes")
+
+
+@dataclass(slots=True)
+class Rows:
+    """One batch, ready to fold. All arrays are contiguous and of one length."""
+
+    classes: Array  # uint8, as in kernels.layout
+    scores: Array  # float32 or float64, higher for more positive
+    precision: str  # the float type that the scores came in
+    weights: Array | None = None
+    counts: Array | None = None
+    complete: bool = True  # whether every row is negative or positive
+    codes: Array | None = None  # int32 places in `keys`, of which some may be unused
+    keys: Sequence[SliceKey] = ()
+
+    def __len__(self) -> int:
+        return len(self.scores)
+
+    @property
+    def layout(self) -> tuple[str, bool, bool]:
+        """What batches must share to be joined."""
+        return self.precision, self.weights is None, self.counts is None
+
+    def _mapped(self, function: Any) -> "Rows":
+        columns = (self.classes, self.scores, self.weights, self.counts, self.codes)
+        classes, scores, weights, counts, codes = (
+            None if column is None else function(column) for column in columns
+        )
+        assert classes is not None
+        assert scores is not None
+        return Rows(
+            classes, scores, self.precision, weights, counts, self.complete, codes, self.keys
+        )
+
+    def __getitem__(self, index: slice | Array) -> "Rows":
+        return self._mapped(lambda column: column[index])
+
+    def copy(self) -> "Rows":
+        """Rows that the caller's next write to its own arrays cannot change."""
+        return self._mapped(np.ndarray.copy)
+
+    def of_classes(self, first: int = NEGATIVE, last: int = POSITIVE) -> "Rows":
+        """The rows whose class is from `first` to `last`; by default, those that are evaluated."""
+        if self.complete and first != last:
+            return self
+        size = int(np.count_nonzero(self.classes == first)) if first == last else len(self)
+
+        def selected(column: Array) -> Array:
+            if first == last and column is self.classes:
+                return np.broadcast_to(np.uint8(first), size)
+            out = np.empty(size + 1, column.dtype)
+            return out[: select(column, self.classes, first, last, out)]
+
+        rows = self._mapped(selected)
+        rows.complete = True
+        return rows
+
+    def sort(self, start: int, stop: int, rank: int | None = None) -> None:
+        """Sort a span of one class by score, in place, or only partition it at `rank`."""
+        scores = self.scores[start:stop]
+        if self.weights is not None or self.counts is not None:
+            order = scores.argsort() if rank is None else scores.argpartition(rank)
+            for column in (self.scores, self.weights, self.counts):
+                if column is not None:
+                    column[start:stop] = column[start:stop].take(order)
+        elif rank is None:
+            scores.sort()
+        else:
+            scores.partition(rank)
+
+    @property
+    def mass(self) -> Array | None:
+        """Each row's weight times its count, or None where all are 1."""
+        if self.weights is None or self.counts is None:
+            return self.counts if self.weights is None else self.weights
+        mass: Array = self.weights * self.counts
+        return mass
+
+    @staticmethod
+    def concatenate(batches: Sequence["Rows"]) -> "Rows":
+        """Batches of one layout and the same `keys`, end to end."""
+        if len(batches) == 1:
+            return batches[0]
+        columns: dict[str, Any] = {
+            name: np.concatenate([getattr(rows, name) for rows in batches])
+            for name in _COLUMNS
+            if getattr(batches[0], name) is not None
+        }
+        return replace(batches[0], **columns, complete=all(rows.complete for rows in batches))

@@ -1,0 +1,98 @@
+"""The state of an evaluation, and how states merge."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from rocstream.errors import InputError
+from rocstream.kernels.layout import N_CLASSES
+from rocstream.options import Options, mismatch
+from rocstream.state.groups import Groups
+from rocstream.state.histograms import UNLIMITED
+from rocstream.state.labels import Labels
+from rocstream.state.precision import widest
+from rocstream.state.slices import Slices
+
+
+@dataclass(frozen=True, eq=False)
+class State:
+    """Everything that is known about the rows folded so far. It never changes."""
+
+    options: Options
+    overall: Groups
+    slices: Slices | None = None
+    labels: Labels = field(default_factory=Labels)
+    precision: str | None = None
+    weighted: bool = False
+    n_files: int = 0
+    exact_areas: tuple[float, float] | None = None  # AUC and AP, where a sort has found them
+
+    @classmethod
+    def empty(cls, options: Options) -> "State":
+        slices = Slices([], Groups.empty(0, options)) if options.by else None
+        return cls(options, Groups.empty(1, options), slices)
+
+    @property
+    def is_empty(self) -> bool:
+        return not self.overall.sums[0, :N_CLASSES].any()
+
+    def slice(self, place: int) -> "State":
+        """One slice as a state of its own."""
+        assert self.slices is not None
+        group = self.slices.groups.take(np.array([place]))
+        options = replace(self.options, by=(), edges=None, bins=self.options.slice_bins)
+        return replace(self, options=options, overall=group, slices=None, exact_areas=None)
+
+    def sliced_by(self, columns: tuple[str, ...]) -> "State":
+        """This state with its slices pooled over the `by` columns that are not in `columns`."""
+        assert self.slices is not None
+        kept = [self.options.by.index(column) for column in columns]
+        keys = [tuple(key[i] for i in kept) for key in self.slices.keys]
+        limit = _bin_limit(self.options, self.options.max_slice_bins, self.slices.groups)
+        slices = Slices.arrange(keys, self.slices.groups, limit)
+        return replace(self, options=replace(self.options, by=columns), slices=slices)
+
+    def merged(self, other: "State") -> "State":
+        options = self.options.merged(other.options)
+        for state in (self, other):
+            if options.weight and not (state.options.weight or state.weighted):
+                raise mismatch("weight", self.options.weight, other.options.weight)
+        labels = self.labels.merged(other.labels, options)
+        slices = None
+        if self.slices is not None and other.slices is not None:
+            groups = (self.slices.groups, other.slices.groups)
+            limit = _bin_limit(options, options.max_slice_bins, *groups)
+            slices = self.slices.merged(other.slices, options, limit)
+        limit = _bin_limit(options, options.max_bins, self.overall, other.overall)
+        areas = self.exact_areas if other.is_empty else other.exact_areas if self.is_empty else None
+        return State(
+            options,
+            self.overall.merged(other.overall, limit),
+            slices,
+            labels,
+            widest(self.precision, other.precision),
+            self.weighted or other.weighted,
+            self.n_files + other.n_files,
+            areas,
+        )
+
+
+def merge_states(states: Iterable[State]) -> State:
+    """Merge as a balanced tree, holding only a logarithmic number of states at a time."""
+    stack: list[State] = []
+    for seen, state in enumerate(states, 1):
+        stack.append(state)
+        for _ in range((seen & -seen).bit_length() - 1):
+            stack[-2:] = [stack[-2].merged(stack[-1])]
+    if not stack:
+        raise InputError("There is nothing to merge. Pass at least one evaluation.")
+    while len(stack) > 1:
+        stack[-2:] = [stack[-2].merged(stack[-1])]
+    return stack[0]
+
+
+def _bin_limit(options: Options, max_bins: int, *groups: Groups) -> int:
+    """Exact states stay exact, unless one of them has had to give up its distinct scores."""
+    whole = options.exact and not any(group.histograms.levels.any() for group in groups)
+    return UNLIMITED if whole else max_bins
