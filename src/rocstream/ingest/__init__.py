@@ -1,0 +1,1 @@
+"""From sources to Arrow batches to checked rows, on several threads."""

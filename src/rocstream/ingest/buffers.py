@@ -1,0 +1,107 @@
+"""Between Arrow and NumPy without a copy. pyarrow's own conversions would import pandas."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from rocstream.kernels.jit import Array
+
+_NAMES = ("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64")
+_ARROW_TYPES = {
+    np.dtype(name): getattr(pa, name)() for name in (*_NAMES, "float16", "float32", "float64")
+}
+_DTYPES = {arrow.id: dtype for dtype, arrow in _ARROW_TYPES.items()}
+_BOOLEAN = pa.bool_().id
+
+
+def numbers(column: pa.Array) -> Array | None:
+    """A numeric or boolean column's values, with anything at its nulls; None for other types."""
+    kind, length = column.type.id, len(column)
+    if kind == _BOOLEAN:
+        return _bits(column, 1)
+    if (dtype := _DTYPES.get(kind)) is None:
+        return None
+    if not length:
+        return np.empty(0, dtype)
+    return np.frombuffer(column.buffers()[1], dtype, length, column.offset * dtype.itemsize)
+
+
+def values(column: pa.Array) -> Array:
+    """The values of a column that is known to be numeric or boolean."""
+    found = numbers(column)
+    assert found is not None
+    return found
+
+
+def validity(column: pa.Array) -> Array | None:
+    """A 1 for each value and a 0 for each null, or None where there are no nulls."""
+    return _bits(column, 0) if column.null_count else None
+
+
+def wrap(array: Array, valid: Array | None = None) -> pa.Array | None:
+    """A flat numeric or boolean array as an Arrow column; None for other types."""
+    if array.dtype.kind == "b":
+        kind, data = pa.bool_(), np.packbits(array, bitorder="little")
+    elif (kind := _ARROW_TYPES.get(array.dtype)) is not None:
+        data = np.ascontiguousarray(array)
+    else:
+        return None
+    mask = None if valid is None else pa.py_buffer(np.packbits(valid, bitorder="little"))
+    return pa.Array.from_buffers(kind, len(array), [mask, pa.py_buffer(data)])
+
+
+def compute() -> Any:
+    """pyarrow.compute, which takes longer to import than a small plain file does to evaluate."""
+    import pyarrow.compute
+
+    return pyarrow.compute
+
+
+def is_text(kind: pa.DataType) -> bool:
+    types = pa.types
+    return bool(types.is_string(kind) or types.is_large_string(kind) or types.is_string_view(kind))
+
+
+def is_bytes(kind: pa.DataType) -> bool:
+    types = pa.types
+    return bool(types.is_binary(kind) or types.is_large_binary(kind) or types.is_binary_view(kind))
+
+
+def plain(column: pa.Array) -> pa.Array:
+    """The column without the encodings that many of Arrow's functions cannot take."""
+    if isinstance(column, pa.ExtensionArray):
+        return plain(column.storage)
+    if isinstance(column, pa.RunEndEncodedArray):
+        return plain(compute().run_end_decode(column))
+    if isinstance(column, pa.DictionaryArray):
+        return plain(column.dictionary).take(column.indices)
+    if pa.types.is_string_view(column.type):
+        return column.cast(pa.large_string())
+    return column.cast(pa.large_binary()) if pa.types.is_binary_view(column.type) else column
+
+
+def encoded(column: pa.Array) -> tuple[pa.Array, pa.Array]:
+    """The column as codes, which may be null, and the values that they stand for."""
+    if not isinstance(column, pa.DictionaryArray):
+        column = plain(column)
+        if pa.types.is_float16(column.type):
+            column = column.cast(pa.float32())
+        column = column.dictionary_encode()
+    return column.indices, column.dictionary
+
+
+def dense_codes(codes: pa.Array, null: int) -> Array:
+    """Codes as int32, with `null` for each null."""
+    dense = values(codes).astype(np.int32, copy=False)
+    valid = validity(codes)
+    return dense if valid is None else np.where(valid.view(bool), dense, np.int32(null))
+
+
+def _bits(column: pa.Array, buffer: int) -> Array:
+    """A bitmap as one byte for each row."""
+    if not len(column):
+        return np.empty(0, np.uint8)
+    start, skip = divmod(column.offset, 8)
+    packed = np.frombuffer(column.buffers()[buffer], np.uint8, offset=start)
+    return np.unpackbits(packed, count=skip + len(column), bitorder="little")[skip:]

@@ -1,0 +1,188 @@
+"""Turns whatever a user passes as a source into pieces of work."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain
+from typing import Any
+
+import pyarrow as pa
+
+from rocstream.errors import InputError, quote
+from rocstream.ingest import frames, ipc
+from rocstream.ingest.batch import BATCH_ROWS, Piece, reading
+from rocstream.ingest.blocks import STANDARD_INPUT, open_bytes
+from rocstream.ingest.files import File, list_files
+from rocstream.ingest.request import Request
+
+_PATH = (str, os.PathLike)
+
+
+@dataclass(frozen=True)
+class Source:
+    """Rows to read. `pieces` takes the number of threads that will share them."""
+
+    pieces: Callable[[int], Iterable[Piece]]
+    # Otherwise it is read once, by the caller's thread alone: a generator may be tied to its
+    # thread, or reuse its buffers for the next batch.
+    repeatable: bool
+    files: Sequence[File] = ()
+    n_rows: int | None = None  # known for a table
+
+    @property
+    def size(self) -> int | None:
+        """What the batches' progress adds up to, where that is known."""
+        known = all(f.size and not f.compression and f.format != "Arrow" for f in self.files)
+        return sum(file.size or 0 for file in self.files) if known and self.files else None
+
+
+def open_source(source: Any, request: Request, filesystem: Any = None) -> Source:
+    if frames.is_table(source):
+        table = frames.Table(source, request, "the table")
+        return Source(lambda _: table.pieces(), True, n_rows=table.n_rows)
+    paths = [source] if isinstance(source, _PATH) else source
+    if isinstance(paths, list | tuple) and paths and all(isinstance(p, _PATH) for p in paths):
+        named = [path for path in paths if path != STANDARD_INPUT]
+        piped = [File(None, STANDARD_INPUT, "standard input", None, format="CSV")]
+        return file_source(
+            list_files(named, filesystem) + piped[: len(paths) - len(named)], request
+        )
+    if type(source).__module__.startswith("pyarrow._dataset") and hasattr(source, "to_batches"):
+        return _dataset_source(source, request)
+    if frames.library(source) == "pyspark":
+        raise InputError("Only evaluate_stream takes a Spark DataFrame, and folds it on Spark.")
+    if (stream := frames.stream_of(source, request)) is not None:
+        return Source(lambda _: _table_pieces(stream, request), False)
+    if (
+        isinstance(source, Iterable)
+        and not hasattr(source, "read")
+        and not hasattr(source, "shape")
+    ):
+        items = iter(source)
+        first = [item for _, item in zip(range(1), items, strict=False)]
+        if first and isinstance(first[0], _PATH):  # such as Path.glob()
+            paths = [*first, *items]
+            if all(isinstance(path, _PATH) for path in paths):
+                return open_source(paths, request, filesystem)
+        elif isinstance(source, list | tuple) and all(map(frames.is_table, source)):
+            return Source(lambda _: _table_pieces(source, request), True)
+        else:
+            return Source(lambda _: _table_pieces(chain(first, items), request), False)
+    raise _not_a_source(source)
+
+
+def file_source(files: Sequence[File], request: Request) -> Source:
+    files = [file for file in files if not request.rules_out(file.partition)]
+    total = sum(file.size or 0 for file in files)
+
+    def pieces(threads: int) -> Iterator[Piece]:
+        for file in files:
+            # A file is shared out only where it would hold up the rest.
+            large = len(files) < 4 * threads or (file.size or 0) * 4 * threads > total
+            kind = file.format or _format_by_content(file)
+            if kind == "Parquet":
+                from rocstream.ingest.parquet import parquet_pieces
+
+                yield from parquet_pieces(file, request, split=large)
+            elif large:
+                yield from _reader(kind)(file, request)
+            else:
+                yield chain.from_iterable(_reader(kind)(file, request))
+
+    repeatable = all(file.size is not None or file.format == "Parquet" for file in files)
+    return Source(pieces, repeatable, files)
+
+
+def _reader(kind: str) -> Callable[[File, Request], Iterator[Piece]]:
+    if kind == "CSV":
+        from rocstream.ingest.delimited import delimited_pieces
+
+        return delimited_pieces
+    if kind == "JSON Lines":
+        from rocstream.ingest.json_lines import json_pieces
+
+        return json_pieces
+    return ipc.ipc_pieces
+
+
+def _format_by_content(file: File) -> str:
+    if file.size is None:
+        return "CSV"
+    with reading(file.name, "data"), open_bytes(file) as stream:
+        start = stream.read(8)
+    if start.startswith((b"PK\3\4", b"\xfd7zXZ", b"\xd0\xcf\x11\xe0", b"ORC", b"Obj\1")):
+        raise InputError(
+            f"{quote(file.name)} is a workbook, an archive or another format that rocstream does "
+            "not read. Unpack it, or save it as CSV or Parquet."
+        )
+    starts = {b"PAR1": "Parquet", ipc.MAGIC: "Arrow", b"\xff" * 4: "Arrow", b"{": "JSON Lines"}
+    return next((kind for magic, kind in starts.items() if start.startswith(magic)), "CSV")
+
+
+def _table_pieces(tables: Iterable[Any], request: Request) -> Iterator[Piece]:
+    row = 0
+    for table in tables:
+        if frames.is_table(table):
+            selected = frames.Table(table, request, "the stream")
+            yield from selected.pieces(row)
+            row += selected.n_rows
+        elif (stream := frames.stream_of(table, request)) is not None:
+            yield from _table_pieces(stream, request)
+        else:
+            raise _not_a_source(table)
+
+
+def _dataset_source(source: Any, request: Request) -> Source:
+    from pyarrow import dataset
+
+    if isinstance(source, dataset.Scanner):
+        return open_source(source.to_reader(), request)
+    if (files := _parquet_files(source, dataset)) is not None:
+        return file_source(files, request)
+    columns = list(request.select(source.schema.names, "the dataset"))
+
+    def pieces(threads: int) -> Iterator[Piece]:
+        with reading("the dataset", "a dataset"):
+            batches = source.to_batches(
+                columns=columns, batch_size=BATCH_ROWS, batch_readahead=1, fragment_readahead=1
+            )
+            yield from _table_pieces(batches, request)
+
+    return Source(pieces, repeatable=True)
+
+
+def _parquet_files(source: Any, dataset: Any) -> list[File] | None:
+    """A Parquet dataset's files, to read directly: its scanner holds too much and casts types."""
+    if not isinstance(getattr(source, "format", None), dataset.ParquetFileFormat):
+        return None
+    try:
+        fragments = list(source.get_fragments())
+    except ValueError:
+        return None  # it carries a filter that only its scanner knows
+    files = []
+    for fragment in fragments:
+        if fragment.filesystem is None:
+            return None
+        keys = dataset.get_partition_keys(fragment.partition_expression)
+        fields = source.partitioning.schema.names if source.partitioning else []
+        partition = {
+            field.name: pa.array(
+                [keys.get(field.name)], getattr(field.type, "value_type", field.type)
+            )
+            for field in source.schema
+            if field.name in keys or (field.name in fields and fields != source.schema.names)
+        }
+        with reading(fragment.path, "Parquet"):
+            groups = [group.id for group in fragment.row_groups]
+        path = fragment.path
+        files.append(
+            File(fragment.filesystem, path, path, None, None, partition, groups, "Parquet")
+        )
+    return files
+
+
+def _not_a_source(source: Any) -> InputError:
+    return InputError(
+        f"Cannot read rows from a {type(source).__name__}. Pass paths, a table, a data frame, or "
+        "an iterable of those. For arrays of labels and scores, call evaluate() or update_arrays()."
+    )
