@@ -1,0 +1,81 @@
+"""Resamples the histogram instead of the rows, so the cost does not grow with their number."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from rocstream.kernels.jit import Array
+from rocstream.metrics.counts import Counts, ratio
+
+DRAWS = 1000
+# Neighbouring bins are pooled to about this many for each class, most finely at the top.
+_POOLS = 200
+_DRAWS_AT_ONCE = 100
+
+
+def resample(
+    counts: Counts, statistic: Callable[[Counts], Array], draws: int, seed: int
+) -> tuple[Array, Array]:
+    """The statistic of the pooled bins, and of each resample of them along the first axis."""
+    pooled, random = _pooled(counts), np.random.default_rng(seed)
+    sizes = np.diff([*range(0, draws, _DRAWS_AT_ONCE), draws])
+    resampled = [statistic(_drawn(pooled, size, random)) for size in sizes]
+    return statistic(pooled), np.concatenate(resampled)
+
+
+def with_doubt(counts: Counts) -> Counts:
+    """The counts with one more typical row of each class at either end of the ranking.
+
+    No resample of a perfect model, or of one with no hits, differs from it. These rows let some.
+    """
+    padded = []
+    for mass, squares in _sides(counts):
+        row = squares.sum() / mass.sum() if mass.any() else 0.0
+        padded.append([np.concatenate([[r], a, [r]]) for a, r in ((mass, row), (squares, row**2))])
+    (negatives, negative_squares), (positives, positive_squares) = padded
+    mixed = np.pad(counts.mixed, 1, constant_values=True)
+    return Counts(negatives, positives, mixed, negative_squares, positive_squares)
+
+
+def effective_rows(mass: Array, squares: Array) -> tuple[Array, Array]:
+    """The number of equal rows that has this weight and sum of squares, and each one's weight."""
+    unit = np.nan_to_num(ratio(squares, mass))
+    # Rounded, so that the scale of the weights cannot change which random numbers are drawn.
+    return np.nan_to_num(ratio(mass, unit)).astype(np.float32).astype(np.float64), unit
+
+
+def _sides(counts: Counts) -> list[tuple[Array, Array]]:
+    return [
+        (counts.negatives, counts.negative_squares),
+        (counts.positives, counts.positive_squares),
+    ]
+
+
+def _pooled(counts: Counts) -> Counts:
+    if len(counts.mixed) <= 2 * _POOLS:
+        return counts
+    marks = np.linspace(0, 1, _POOLS + 1)[1:-1] ** 3 * (1 + 1e-9)
+    # Cutting on both sides of a mark leaves a heavy tie in a pool of its own.
+    cuts = [rate.searchsorted(marks) for rate in (counts.fpr, counts.tpr) if rate[-1] > 0]
+    heavy = [
+        cut[mass[cut - 1] > mass.sum() / _POOLS] - 1
+        for cut, (mass, _) in zip(cuts, [s for s in _sides(counts) if s[0].any()], strict=True)
+    ]
+    starts = np.unique(np.concatenate([[0], *cuts, *heavy]))
+    starts = starts[starts < len(counts.mixed)]
+    mixed = counts.mixed[starts] | (np.diff(starts, append=len(counts.mixed)) > 1)
+    (negatives, negative_squares), (positives, positive_squares) = (
+        [np.add.reduceat(values, starts) for values in side] for side in _sides(counts)
+    )
+    return Counts(negatives, positives, mixed, negative_squares, positive_squares)
+
+
+def _drawn(counts: Counts, size: int, random: np.random.Generator) -> Counts:
+    """The Poisson bootstrap, with each bin's weight matched in mean and variance."""
+    drawn = []
+    for mass, squares in _sides(counts):
+        rows, unit = effective_rows(mass, squares)
+        weight = random.poisson(rows, (size, len(rows))) * unit
+        drawn.append((weight, weight * unit))
+    (negatives, negative_squares), (positives, positive_squares) = drawn
+    return Counts(negatives, positives, counts.mixed, negative_squares, positive_squares)

@@ -1,0 +1,180 @@
+"""Confusion matrices at given thresholds, and the search for the best one."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from rocstream.errors import InputError, choose
+from rocstream.kernels.jit import Array
+from rocstream.metrics.confusion import FORMULAS, Cells, Confusion, f_score
+from rocstream.metrics.counts import running_total
+from rocstream.metrics.view import View
+from rocstream.options import real_number
+from rocstream.state.precision import round_to
+
+GOALS = ("f1", "f_score", "youden", "mcc", "recall", "precision", "cost")
+# Measures that differ by less are equal, so that rounding does not decide a tie or a constraint.
+_SLACK = 1e-12
+
+
+def shown_thresholds(view: View) -> tuple[float, ...]:
+    """The default 0.5 means nothing for scores that are not probabilities."""
+    options = view.options
+    return options.thresholds if options.declared_thresholds or not view.not_probabilities else ()
+
+
+def default_threshold(view: View) -> float:
+    thresholds = shown_thresholds(view)
+    if len(thresholds) != 1:
+        raise InputError(
+            "Name the threshold, as in confusion(0.5) or precision(threshold=0.5): this "
+            f"evaluation has {len(thresholds)} of its own."
+        )
+    return thresholds[0]
+
+
+def confusion(view: View, threshold: float | None) -> Confusion:
+    return _confusion(view, *at(view, threshold), 0)
+
+
+def at(view: View, threshold: float | None, *, squares: bool = False) -> tuple[Array, Cells]:
+    """The nearest threshold whose counts are known, and those counts or their sums of squares."""
+    wanted = default_threshold(view) if threshold is None else real_number("threshold", threshold)
+    return _nearest(view, np.array([wanted]), squares)
+
+
+def _nearest(view: View, wanted: Array, squares: bool = False) -> tuple[Array, Cells]:
+    sign, scores = view.options.sign, round_to(wanted * view.options.sign, view.precision)
+    declared, cells = _declared(view, squares)
+    rounded = round_to(declared * sign, view.precision)
+    place = rounded.searchsorted(scores)
+    known = np.append(rounded, np.nan)[place] == scores
+    place = place.clip(0, len(declared) - 1)
+    if known.all():
+        return wanted, Cells(*(cell[place] for cell in cells))
+
+    # Counting from the top, `flagged` bins lie wholly at or above the threshold.
+    low, high = view.edges
+    flagged = len(low) - low[::-1].searchsorted(scores)
+    below_low, below_high = np.append(low, -np.inf)[flagged], np.append(high, -np.inf)[flagged]
+    straddled = ~known & (scores < below_high)
+    with np.errstate(invalid="ignore"):  # edges may be infinite
+        down = straddled & ~(scores - below_low > below_high - scores)
+    moved = np.where(down, below_low, below_high) * sign + 0.0
+    binned = [cell[flagged + down] for cell in _binned(view, squares)]
+    if known.any():
+        binned = [np.where(known, cell[place], b) for cell, b in zip(cells, binned, strict=True)]
+    return np.where(straddled, moved, wanted), Cells(*binned)
+
+
+def points(view: View) -> tuple[Array, Cells]:
+    """Every threshold whose counts are known, from the strictest down, and those counts."""
+    thresholds, cells = view.thresholds, _binned(view)
+    if not view.counts.mixed.any():
+        return thresholds, cells
+    declared, extra = _declared(view)
+    scores = round_to(declared * view.options.sign, view.precision)[::-1]
+    low, high = view.edges
+    above = len(low) - low[::-1].searchsorted(scores)
+    inside = scores < np.append(high, -np.inf)[above]
+    merged = [
+        np.insert(own, above[inside] + 1, more[::-1][inside]) if inside.any() else own
+        for own, more in zip((thresholds, *cells), (declared, *extra), strict=True)
+    ]
+    return merged[0], Cells(*merged[1:])
+
+
+def columns(view: View, thresholds: Iterable[float] | None) -> dict[str, Array]:
+    """The counts and every measure at each threshold; by default, at all that are known."""
+    if thresholds is None:
+        used, cells = points(view)
+    else:
+        used, cells = _nearest(view, np.array([real_number("threshold", t) for t in thresholds]))
+    kind = np.float64 if view.state.weighted else np.int64
+    counts = {name: cell.astype(kind) for name, cell in cells._asdict().items()}
+    shares = cells.shares()
+    return {"threshold": used, **counts} | {name: f(shares) for name, f in FORMULAS.items()}
+
+
+def top(view: View, k: float | None, fraction: float | None) -> Confusion:
+    if (k is None) == (fraction is None):
+        raise InputError("Pass either k or fraction, as in top(k=100) or top(fraction=0.01).")
+    most = real_number("fraction", fraction, 0, 1) * view.total if k is None else k
+    most = real_number("k", most, 0)
+    thresholds, cells = points(view)
+    reach = most + (_SLACK * most if view.state.weighted else min(_SLACK * most, 0.01))
+    flagged = cells.tp + cells.fp
+    last = flagged[flagged.searchsorted(reach, "right") - 1]
+    return _confusion(view, thresholds, cells, int(flagged.searchsorted(last)))
+
+
+def best(
+    view: View,
+    goal: str,
+    beta: float,
+    constraints: dict[str, float | None],
+    costs: tuple[float, float, float | None],
+) -> Confusion:
+    choose("goal", goal, GOALS)
+    thresholds, raw = points(view)
+    cells = raw.shares()
+    if goal == "cost":
+        merit = -_expected_cost(view, cells, *costs)
+    else:
+        merit = f_score(cells, beta) if goal in ("f1", "f_score") else FORMULAS[goal](cells)
+    if np.isnan(merit).all():
+        reason = view.lacks() or "all rows have the same score"
+        raise InputError(f"No threshold is best by {goal}: {reason}.")
+    for name, limit in constraints.items():
+        if limit is not None:
+            side, measure = name.split("_")
+            sign = 1 if side == "min" else -1
+            reached = np.where(np.isnan(merit), np.nan, sign * FORMULAS[measure](cells))
+            met = reached >= sign * real_number(name, limit, 0, 1) - _SLACK
+            if not met.any():
+                nearest = sign * np.fmax.reduce(reached)
+                raise InputError(
+                    f"No threshold meets {name}={limit:g}: the best {measure} on offer is "
+                    f"{nearest:.4g}. Loosen the constraint."
+                )
+            merit = np.where(met, merit, np.nan)
+    peak = np.nanmax(merit)
+    return _confusion(view, thresholds, raw, int(np.argmax(merit >= peak - _SLACK * abs(peak))))
+
+
+def _expected_cost(
+    view: View, cells: Cells, cost_fp: float, cost_fn: float, prevalence: float | None
+) -> Array:
+    cost_fp, cost_fn = real_number("cost_fp", cost_fp, 0), real_number("cost_fn", cost_fn, 0)
+    if prevalence is not None:
+        share = real_number("prevalence", prevalence, 0, 1)
+        negatives, positives = cells.fp[-1], cells.tp[-1]
+        if view.lacks():
+            return np.full(len(cells.tp), np.nan)
+        cost_fp, cost_fn = cost_fp * (1 - share) / negatives, cost_fn * share / positives
+    cost: Array = cost_fp * cells.fp + cost_fn * cells.fn
+    return cost
+
+
+def _confusion(view: View, thresholds: Array, cells: Cells, place: int) -> Confusion:
+    kind = float if view.state.weighted else int
+    return Confusion(float(thresholds[place]), *(kind(cell[place]) for cell in cells))
+
+
+def _binned(view: View, squares: bool = False) -> Cells:
+    counts = view.counts
+    if squares:
+        return _cumulative(counts.negative_squares, counts.positive_squares)
+    return Cells(counts.tp, counts.fp, counts.fn, counts.tn)
+
+
+def _declared(view: View, squares: bool = False) -> tuple[Array, Cells]:
+    """The declared thresholds, from the most lenient up, and their counts."""
+    spans = view.state.overall.cells[0, ::-1, 2 * squares :]
+    cells = Cells(*(cell[-2:0:-1] for cell in _cumulative(spans[:, 0], spans[:, 1])))
+    return np.array(view.options.thresholds)[:: int(view.options.sign)], cells
+
+
+def _cumulative(negatives: Array, positives: Array) -> Cells:
+    fn, tn = (running_total(side[::-1])[::-1] for side in (positives, negatives))
+    return Cells(running_total(positives), running_total(negatives), fn, tn)

@@ -1,0 +1,150 @@
+"""A state, laid out for reading. What several measures need is worked out once."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from rocstream.kernels.areas import binned_areas
+from rocstream.kernels.grid import bin_edges
+from rocstream.kernels.jit import Array
+from rocstream.kernels.layout import KEY, MASS, SCORE, SQUARES
+from rocstream.metrics.counts import Counts
+from rocstream.metrics.estimate import Estimate, bounded
+from rocstream.options import Options
+from rocstream.state.cuts import Cuts
+from rocstream.state.precision import round_to, round_up_to
+from rocstream.state.state import State
+
+
+@dataclass(frozen=True, eq=False)
+class View:
+    """Scores here are the state's, in which higher is more positive, unless a name says not."""
+
+    state: State
+
+    @property
+    def options(self) -> Options:
+        return self.state.options
+
+    @property
+    def precision(self) -> str:
+        return self.state.precision or "float64"
+
+    @property
+    def sums(self) -> Array:
+        sums: Array = self.state.overall.sums[0]
+        return sums
+
+    @cached_property
+    def weights(self) -> tuple[float, float]:
+        """The weight of all negatives, and of all positives."""
+        negative, positive = self.state.overall.cells[0, :, :2].sum(axis=0).tolist()
+        return negative, positive
+
+    @property
+    def total(self) -> float:
+        return sum(self.weights)
+
+    @property
+    def extent(self) -> tuple[float, float]:
+        low, high = self.state.overall.extents[0].tolist()
+        return low, high
+
+    @cached_property
+    def counts(self) -> Counts:
+        bins = self._bins
+        negatives, positives = bins[:, MASS].copy(), bins[:, MASS + 1].copy()
+        squares = (negatives, positives)
+        if self.state.overall.histograms.weighted:
+            squares = (bins[:, SQUARES], bins[:, SQUARES + 1])
+        return Counts(negatives, positives, np.isnan(bins[:, SCORE]), *squares)
+
+    @cached_property
+    def areas(self) -> Array:
+        """AUC and AP from the bins, as in kernels.areas."""
+        histograms = self.state.overall.histograms
+        areas: Array = binned_areas(histograms.bins, histograms.spans, histograms.weighted)[0]
+        return areas
+
+    @cached_property
+    def edges(self) -> tuple[Array, Array]:
+        """Each bin's least possible score, and a value that none in it passes.
+
+        A mixed bin's scores stay below that value, which is where the next bin would start.
+        """
+        scores, mixed = self._bins[:, SCORE], self.counts.mixed
+        if not mixed.any():
+            return scores, scores
+        keys = np.ascontiguousarray(self._bins.view(np.int64)[:, KEY])
+        if self.options.edges:
+            cuts = Cuts.of(self.options.edges, self.options.sign, self.precision).values
+            fences = np.concatenate([[-np.inf], cuts, [np.inf]])
+            low, high = fences[keys], fences[keys + 1]
+        else:
+            low, high = bin_edges(keys, int(self.state.overall.histograms.levels[0]))
+        lowest, highest = self.extent
+        low[-1] = max(low[-1], lowest)
+        with np.errstate(over="ignore"):
+            high[0] = min(high[0], np.nextafter(highest, np.inf))
+        low, high = (round_up_to(edge, self.precision) + 0.0 for edge in (low, high))
+        return np.where(mixed, low, scores), np.where(mixed, high, scores)
+
+    @cached_property
+    def thresholds(self) -> Array:
+        """In the user's units, the threshold at each cumulative count."""
+        # Nothing passes NaN, which serves where a score is infinite itself.
+        nothing = np.nan if self.extent[1] == np.inf else np.inf
+        thresholds: Array = np.concatenate([[nothing], self.edges[0]]) * self.options.sign + 0.0
+        return thresholds
+
+    @cached_property
+    def probabilities(self) -> tuple[Array, Array]:
+        """Each bin's least and greatest possible probability."""
+        low, high = self.edges
+        high = np.minimum(high, self.extent[1])
+        return (sigmoid(low), sigmoid(high)) if self.options.logits else (low, high)
+
+    def internal(self, threshold: float) -> float:
+        """A threshold of the user's, as the scores are compared with it."""
+        return float(round_to(threshold * self.options.sign, self.precision))
+
+    def lacks(self, *, negatives: bool = True, positives: bool = True) -> str | None:
+        """Why a measure that needs these classes is undefined, if it is."""
+        if not self.total:
+            return "there are no rows to evaluate"
+        if positives and not self.weights[1]:
+            return "there are no positives"
+        return "there are no negatives" if negatives and not self.weights[0] else None
+
+    @cached_property
+    def not_probabilities(self) -> str | None:
+        """Why the scores cannot be read as probabilities, if they cannot."""
+        low, high = self.extent
+        if self.options.lower_is_positive:
+            return "with lower_is_positive, scores are not probabilities"
+        if not are_probabilities(self.options, self.state.overall.extents[0]):
+            return (
+                f"scores run from {low:.6g} to {high:.6g}, outside [0, 1], so they are not "
+                "probabilities; if they are log-odds, pass logits=True"
+            )
+        return self.lacks(negatives=False, positives=False)
+
+    def estimate(self, value: float | Array, low: float | Array, high: float | Array) -> Estimate:
+        return bounded(float(value), float(low), float(high), self.options.default_bins)
+
+    @cached_property
+    def _bins(self) -> Array:
+        return self.state.overall.histograms[0][::-1]
+
+
+def are_probabilities(options: Options, extents: Array) -> Array:
+    """Whether scores with these ranges are probabilities, or the log-odds of some."""
+    inside = options.logits | ((extents[..., 0] >= 0) & (extents[..., 1] <= 1))
+    return np.logical_and(inside, not options.lower_is_positive)
+
+
+def sigmoid(logits: Array) -> Array:
+    with np.errstate(over="ignore"):
+        probabilities: Array = 1 / (1 + np.exp(-logits))
+    return probabilities
