@@ -1,0 +1,50 @@
+"""The command line. Commands import the library when they run, so that `--help` is quick."""
+
+import os
+import sys
+
+import typer
+
+from rocstream import __version__
+from rocstream.cli import compare, demo, evaluate, saved
+from rocstream.cli.flags import as_flags
+from rocstream.errors import RocstreamError
+
+app = typer.Typer(
+    help="Evaluate binary classifiers on data larger than memory.\n\n"
+    "Exit status: 0 done, 1 a rule failed, 2 bad usage or input.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for command in (evaluate.evaluate, compare.compare, saved.merge, saved.show, demo.demo):
+    app.command()(command)
+
+
+def _version(asked: bool) -> None:
+    if asked:
+        print(f"rocstream {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: bool = typer.Option(
+        False, "--version", callback=_version, is_eager=True, help="Show the version."
+    ),
+) -> None:
+    pass
+
+
+def main() -> None:
+    """Run the command line, and exit with its status."""
+    # Nothing here multiplies matrices, and idle BLAS threads spin on the cores that we need.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    try:
+        app(prog_name="rocstream")
+    except RocstreamError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        if flags := as_flags(str(error)):
+            print(f"On the command line: {flags}", file=sys.stderr)
+        sys.exit(2)

@@ -1,0 +1,35 @@
+"""`rocstream compare`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import rocstream
+from rocstream.cli.flags import Columns, Paths, Reading, flag, flattened
+from rocstream.cli.output import Output, table_path
+
+
+@flattened
+def compare(
+    paths: Paths,
+    scores: Annotated[
+        list[str],
+        flag("Columns", "Score columns, the baseline first, as in old,new.", "--scores", "--score"),
+    ],
+    columns: Columns,
+    reading: Reading,
+    output: Output,
+    export: Annotated[
+        Path | None, flag("Output", "Write the table of differences as CSV or Parquet.")
+    ] = None,
+) -> None:
+    """Compare models that scored the same rows."""
+    from rocstream.cli.export import write_table
+    from rocstream.metrics.paired import PAIRED
+
+    output.check(PAIRED)
+    export = export and table_path(export)
+    names = scores if len(scores) > 1 else scores[0].split(",")
+    result = rocstream.compare(paths, scores=names, **columns.keywords(), **reading.keywords())
+    if export is not None:
+        write_table(result.to_table(), export)
+    output.finish(result)

@@ -1,0 +1,38 @@
+"""Writes tables as CSV or Parquet."""
+
+from pathlib import Path
+
+import pyarrow as pa
+
+from rocstream.evaluation import Evaluation
+from rocstream.state.file import replacing
+
+
+def table_of(evaluation: Evaluation, name: str) -> pa.Table:
+    if name == "thresholds":
+        return evaluation.threshold_table()
+    if name == "slices":
+        return evaluation.to_table()
+    return getattr(evaluation, name if name == "calibration" else f"{name}_curve")().to_table()
+
+
+def write_table(table: pa.Table, path: Path) -> None:
+    import pyarrow.csv
+    import pyarrow.parquet
+
+    with replacing(path) as scratch:
+        if path.suffix.lower() == ".parquet":
+            pyarrow.parquet.write_table(table, scratch)
+        else:
+            columns = [_as_text(column) for column in table.columns]
+            names = _as_text(pa.array(table.column_names)).to_pylist()
+            pyarrow.csv.write_csv(pa.table(columns, names), str(scratch))
+
+
+def _as_text(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Text that a spreadsheet would run as a formula, marked as text by a leading apostrophe."""
+    import pyarrow.compute as pc
+
+    if not pa.types.is_string(column.type):
+        return column
+    return pc.replace_substring_regex(column, r"^(\s*[=+\-@]|[\t\r])", r"'\1")

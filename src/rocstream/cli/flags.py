@@ -1,0 +1,129 @@
+"""The flags that several commands share, each declared once."""
+
+import inspect
+import re
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, fields, is_dataclass
+from functools import wraps
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from rocstream.errors import InputError, quote
+
+
+def flag(panel: str, text: str, *names: str, **settings: Any) -> Any:
+    return typer.Option(*names, help=text, rich_help_panel=panel, show_default=False, **settings)
+
+
+Paths = Annotated[
+    list[str],
+    typer.Argument(
+        metavar="PATH...", help="Files, folders, globs or URIs; - for CSV on standard input."
+    ),
+]
+
+
+@dataclass
+class Columns:
+    """What the columns mean. These are the library's options, under the same names."""
+
+    label: Annotated[str, flag("Columns", 'The label column, if not "label".')] = "label"
+    positive: Annotated[str | None, flag("Columns", "The positive label.")] = None
+    ignore: Annotated[str | None, flag("Columns", "A label that means unlabelled.")] = None
+    weight: Annotated[str | None, flag("Columns", "The column of sampling weights.")] = None
+    count: Annotated[str | None, flag("Columns", "How many rows each row stands for.")] = None
+    by: Annotated[list[str] | None, flag("Columns", "A column to slice by. Repeatable.")] = None
+    logits: Annotated[bool, flag("Columns", "Scores are log-odds.", "--logits")] = False
+    lower_is_positive: Annotated[
+        bool, flag("Columns", "Small scores mean positive.", "--lower-is-positive")
+    ] = False
+    missing: Annotated[
+        str, flag("Columns", 'What a missing score or weight does: "error" (default) or "drop".')
+    ] = "error"
+    encoding: Annotated[str | None, flag("Columns", "Text files' encoding, if not UTF-8.")] = None
+    decimal: Annotated[str | None, flag("Columns", 'The decimal mark, "." or ",".')] = None
+    thresholds: Annotated[
+        list[str] | None,
+        flag(
+            "Accuracy",
+            "Where to keep exact counts, as in 0.5,0.9. Repeatable.",
+            "--thresholds",
+            "--threshold",
+        ),
+    ] = None
+    bins: Annotated[
+        str | None, flag("Accuracy", "The most bins to keep, or fixed edges as in 0.1,0.5,0.9.")
+    ] = None
+    slice_bins: Annotated[int | None, flag("Accuracy", "The most bins for each slice.")] = None
+    max_slices: Annotated[int | None, flag("Accuracy", "The most slices to allow.")] = None
+
+    def keywords(self) -> dict[str, Any]:
+        bins: Any = self.bins
+        if bins is not None:
+            bins = int(bins) if bins.isdecimal() else bins.split(",")
+        listed = [value for values in self.thresholds or () for value in values.split(",")]
+        return asdict(self) | {"bins": bins, "thresholds": listed or None}
+
+
+@dataclass
+class Reading:
+    """How to go through the data."""
+
+    filter: Annotated[
+        list[str] | None, flag("Reading", 'Keep rows such as "country == DE". Repeatable.')
+    ] = None
+    threads: Annotated[int | None, flag("Reading", "How many threads, if not all cores.")] = None
+    progress: Annotated[
+        bool | None, flag("Reading", "Show a progress bar. By default, on a terminal.")
+    ] = None
+    exact: Annotated[bool, flag("Accuracy", "Keep every distinct score.", "--exact")] = False
+    memory_limit: Annotated[
+        str | None, flag("Accuracy", "Memory for exact scores before they spill, if not 1GB.")
+    ] = None
+    spill_dir: Annotated[Path | None, flag("Accuracy", "The folder to spill to.")] = None
+    tolerance: Annotated[
+        str | None,
+        flag("Accuracy", 'The error in AUC or AP that calls for an exact pass (1e-4), or "none".'),
+    ] = None
+
+    def keywords(self) -> dict[str, Any]:
+        keywords = asdict(self)
+        if (tolerance := keywords.pop("tolerance")) is not None:
+            keywords["tolerance"] = None if tolerance.lower() == "none" else tolerance
+        return keywords
+
+
+def flattened(command: Callable[..., None]) -> Callable[..., None]:
+    """Show typer the fields of a command's dataclass parameters as flags of its own."""
+    parameters = inspect.signature(command).parameters.values()
+    groups: dict[str, Any] = {
+        p.name: p.annotation for p in parameters if is_dataclass(p.annotation)
+    }
+
+    @wraps(command)
+    def run(**values: Any) -> None:
+        for name, group in groups.items():
+            values[name] = group(**{f.name: values.pop(f.name) for f in fields(group)})
+        command(**values)
+
+    flat = [p for p in parameters if p.name not in groups]
+    flat += [p for group in groups.values() for p in inspect.signature(group).parameters.values()]
+    run.__signature__ = inspect.Signature([p.replace(kind=p.KEYWORD_ONLY) for p in flat])  # type: ignore[attr-defined]
+    run.__annotations__ = {p.name: p.annotation for p in flat}
+    return run
+
+
+def check_writable(path: Path | None) -> None:
+    """Refuse before the work, not after it."""
+    if path is not None and (path.is_dir() or not path.resolve().parent.is_dir()):
+        raise InputError(f"Cannot write {quote(str(path))}. Name a file in a folder that exists.")
+
+
+def as_flags(message: str) -> str:
+    """The options that an error suggests, as they are written on the command line."""
+    names = "|".join(field.name for group in (Columns, Reading) for field in fields(group))
+    options = re.findall(rf"\b({names})=(\"[^\"]*\"|'[^']*'|[\w.+-]*\w)", message)
+    flags = (f"--{name.replace('_', '-')} {value}".removesuffix(" True") for name, value in options)
+    return ", ".join(dict.fromkeys(flags))

@@ -1,0 +1,99 @@
+"""What commands do with a result: print it, write it, and judge it."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from rocstream.cli.flags import check_writable, flag
+from rocstream.errors import InputError, choose
+
+if TYPE_CHECKING:
+    from rocstream import Comparison, Evaluation
+
+CURVES = ("roc", "pr", "croc", "cost", "gains", "calibration", "thresholds", "slices")
+
+
+@dataclass
+class Output:
+    """For any result."""
+
+    as_json: Annotated[bool, flag("Output", "Print the summary as JSON.", "--json")] = False
+    require: Annotated[
+        list[str] | None, flag("Output", 'A rule such as "roc_auc >= 0.8". Repeatable.')
+    ] = None
+    report: Annotated[Path | None, flag("Output", "Write an HTML report.")] = None
+
+    def check(self, differences: tuple[str, ...] = ()) -> None:
+        """Refuse what cannot work, before any data is read."""
+        from rocstream.metrics.rules import parse_rules
+
+        if self.require:
+            parse_rules(self.require, differences)
+        check_writable(self.report)
+
+    def finish(self, result: "Evaluation | Comparison", intervals: bool = False) -> None:
+        from rocstream.cli import screen
+
+        verdict = result.check(self.require) if self.require else None
+        if self.as_json:
+            extras = screen.extras(result, intervals)
+            extras |= {} if verdict is None else {"verdict": verdict.to_dict()}
+            print(json.dumps(result.summary() | extras, indent=2, default=str))
+        else:
+            screen.show(result, verdict, intervals)
+        if self.report is not None:
+            result.report(self.report)
+        if verdict is not None and not verdict:
+            raise typer.Exit(1)
+
+
+@dataclass
+class EvaluationOutput(Output):
+    """For one model's result."""
+
+    save: Annotated[Path | None, flag("Output", "Save the evaluation, to merge or show.")] = None
+    export: Annotated[
+        list[str] | None,
+        flag(
+            "Output",
+            f"Write a table as CSV or Parquet, as in roc=roc.csv: {', '.join(CURVES)}. Repeatable.",
+            metavar="NAME=FILE",
+        ),
+    ] = None
+    intervals: Annotated[bool, flag("Output", "Add 95% confidence intervals.", "--intervals")] = (
+        False
+    )
+
+    def check(self, differences: tuple[str, ...] = ()) -> None:
+        super().check()
+        for path in (self.save, *(path for _, path in self._exports())):
+            check_writable(path)
+
+    def deliver(self, evaluation: "Evaluation") -> None:
+        from rocstream.cli.export import table_of, write_table
+
+        if self.save is not None:
+            evaluation.save(self.save)
+        for name, path in self._exports():
+            write_table(table_of(evaluation, name), path)
+        self.finish(evaluation, self.intervals)
+
+    def _exports(self) -> list[tuple[str, Path]]:
+        exports = []
+        for export in self.export or ():
+            name, _, path = export.partition("=")
+            choose("table to export", name, CURVES)
+            exports.append((name, table_path(Path(path))))
+        return exports
+
+
+def table_path(path: Path) -> Path:
+    if path.suffix.lower() not in (".csv", ".parquet"):
+        raise InputError(
+            f"Cannot export to {str(path)!r}. Name a file that ends in .csv or .parquet."
+        )
+    check_writable(path)
+    return path.expanduser()

@@ -1,0 +1,155 @@
+"""Results on a terminal. Users' text is never read as markup, and cannot steer the terminal."""
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from rocstream.comparison import Comparison
+from rocstream.errors import printable
+from rocstream.evaluation import Evaluation
+from rocstream.metrics import thresholds, wording
+from rocstream.metrics.advice import direction_hint
+from rocstream.metrics.estimate import finite
+from rocstream.metrics.measures import SUMMARY
+from rocstream.metrics.rules import Verdict
+from rocstream.metrics.wording import count, number
+
+_SHOWN = (*wording.HEADLINE, "ks", "croc_auc", "calibration_ratio", "ece")
+_MOST_ROWS = 10
+
+
+def console() -> Console:
+    terminal = Console(markup=False, emoji=False, highlight=False)
+    if not terminal.is_terminal:  # a log or a pipe has no width to wrap at
+        terminal.width = 200
+    return terminal
+
+
+def table(
+    headers: Sequence[str], rows: Iterable[Sequence[str]], left: Sequence[int] = (0,)
+) -> Table:
+    """A plain table whose columns are numbers, but for those at `left`."""
+    grid = Table(box=None, show_header=any(headers), header_style="bold", pad_edge=False)
+    for i, header in enumerate(headers):
+        grid.add_column(Text(header), justify="left" if i in left else "right", overflow="fold")
+    for row in rows:
+        grid.add_row(*(Text(printable(cell)) for cell in row))
+    return grid
+
+
+def show(result: Evaluation | Comparison, verdict: Verdict | None, intervals: bool) -> None:
+    parts: list[Any] = []
+    if verdict is not None:
+        parts.append(Text(repr(verdict), style="bold green" if verdict else "bold red"))
+    parts += (
+        _comparison(result) if isinstance(result, Comparison) else _evaluation(result, intervals)
+    )
+    terminal = console()
+    for i, part in enumerate(part for part in parts if part is not None):
+        if i:
+            terminal.print()
+        terminal.print(part)
+
+
+def extras(result: Evaluation | Comparison, intervals: bool) -> dict[str, Any]:
+    """What the JSON holds beside the summary."""
+    found: dict[str, Any] = {}
+    if result.slices:
+        found["slices"] = [
+            {name: finite(v) if isinstance(v, float) else v for name, v in row.items()}
+            for row in result.to_table().to_pylist()
+        ]
+    if intervals and isinstance(result, Evaluation):
+        found["confidence_intervals"] = {
+            name: [finite(interval.low), finite(interval.high)]
+            for name, interval in zip(SUMMARY, map(result.interval, SUMMARY), strict=True)
+        }
+    return found
+
+
+def _evaluation(e: Evaluation, intervals: bool) -> list[Any]:
+    view, hint = e._view, direction_hint(e._view)
+    rows = wording.rows(view, _SHOWN)
+    # Measures that are undefined for one reason share one line about it.
+    reasons: dict[str, list[str]] = {}
+    for row in rows:
+        if row.value == "n/a":
+            reasons.setdefault(row.note, []).append(row.title)
+    cells = [
+        [
+            *(row.title, row.value, row.baseline),
+            *([wording.span(e.interval(row.name))] if intervals else []),
+            row.note,
+        ]
+        for row in rows
+        if row.value != "n/a"
+    ]
+    headers = ["Measure", "Value", "No skill", *["95% confidence"] * intervals, ""]
+    undefined = [f"{', '.join(titles)}: n/a, as {why}." for why, titles in reasons.items()]
+    return [
+        table(["", ""], wording.reading(view).items(), (0, 1)),
+        table(headers, cells, (0, len(headers) - 1)) if cells else None,
+        Text("\n".join(undefined)) if undefined else None,
+        Text(hint, style="yellow") if hint else None,
+        _confusions(e),
+        _worst_slices(e) if e.slices else None,
+    ]
+
+
+def _confusions(e: Evaluation) -> Table | None:
+    declared = thresholds.shown_thresholds(e._view)
+    if not declared or not e.n_rows:
+        return None
+    step = math.ceil(len(declared) / _MOST_ROWS)
+    rows = [
+        [
+            f"{c.threshold:g}",
+            *map(count, (c.tp, c.fp, c.fn, c.tn)),
+            *map(number, (c.precision, c.recall, c.f1)),
+        ]
+        for c in map(e.confusion, declared[::step])
+    ]
+    grid = table(["Threshold", "TP", "FP", "FN", "TN", "Precision", "Recall", "F1"], rows)
+    grid.caption = f"{len(rows)} of {len(declared):,} thresholds" if step > 1 else None
+    return grid
+
+
+def _worst_slices(e: Evaluation) -> Table:
+    rows = [
+        [s.name, count(s.n_rows), count(s.n_positive), number(s.roc_auc), s.interval, number(s.ap)]
+        for s in wording.worst_slices(e._state, _MOST_ROWS)
+    ]
+    return table(["Worst slices", "Rows", "Positives", "ROC AUC", "95% confidence", "AP"], rows)
+
+
+def _comparison(c: Comparison) -> list[Any]:
+    baseline = next(iter(c))
+    reading = wording.reading(c[baseline]._view)
+    del reading["Scores"]
+    parts: list[Any] = [table(["", ""], reading.items(), (0, 1))]
+    rows = list(c._rows(0.95))
+    for model in list(c)[1:]:
+        cells = [
+            [
+                SUMMARY[row["metric"]].title,
+                *map(number, (row["baseline_value"], row["value"])),
+                wording.change(row),
+            ]
+            for row in rows
+            if row["model"] == model
+        ]
+        parts.append(
+            table(["Measure", *map(printable, (baseline, model)), "Difference"], cells, (0, 3))
+        )
+    if c.slices:
+        cells = [
+            [row["slice"], row["model"], count(row["n_positive"]), wording.change(row)]
+            for row in wording.worst_changes(c._state, c.to_table(), _MOST_ROWS)
+        ]
+        headers = ["Worst slices", "Model", "Positives", "Difference in ROC AUC (p corrected)"]
+        parts.append(table(headers, cells, (0, 1, 3)))
+    return parts
