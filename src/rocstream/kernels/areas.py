@@ -57,9 +57,10 @@ def binned_areas(bins: Array, spans: Array, weighted: bool) -> Array:
             positives += bins[i, MASS + 1]
             negative_squares += bins[i, squares]
             positive_squares += bins[i, squares + 1]
-        # All that follows is in units of the positives' weight, which no scale can overflow.
-        unit = 1 / positives
-        tp = fp = losing = unsure = ap = under = over = losing_lost = ap_lost = 0.0
+        # A power of two changes no digit, and keeps products of extreme weights in range.
+        unit = math.ldexp(1.0, -math.frexp(positives)[1])
+        tp = fp = losing = unsure = ap = under = over = 0.0
+        tp_lost = fp_lost = losing_lost = ap_lost = 0.0
         for i in range(stop - 1, start - 1, -1):
             negative, positive = bins[i, MASS] * unit, bins[i, MASS + 1] * unit
             if positive > 0:
@@ -73,16 +74,16 @@ def binned_areas(bins: Array, spans: Array, weighted: bool) -> Array:
                     under += gain - worst
                     over += best - gain
                 ap, ap_lost = _add(ap, ap_lost, gain)
-            tp += positive
-            fp += negative
+            tp, tp_lost = _add(tp, tp_lost, positive)
+            fp, fp_lost = _add(fp, fp_lost, negative)
         pairs = tp * fp
         auc, ap = min(max(1 - losing / pairs, 0.0), 1.0), min(ap / tp, 1.0)
 
         # A row's placement is the share of the other class that it is ranked rightly against.
         tpr = fpr = negative_spread = positive_spread = 0.0
-        per_negative = 1 / negatives
+        per_negative, per_positive = 1 / negatives, 1 / positives
         for i in range(stop - 1, start - 1, -1):
-            negative, positive = bins[i, MASS] * per_negative, bins[i, MASS + 1] * unit
+            negative, positive = bins[i, MASS] * per_negative, bins[i, MASS + 1] * per_positive
             negative_spread += bins[i, squares] * (tpr + positive / 2 - auc) ** 2
             positive_spread += bins[i, squares + 1] * (1 - fpr - negative / 2 - auc) ** 2
             tpr += positive
@@ -93,7 +94,7 @@ def binned_areas(bins: Array, spans: Array, weighted: bool) -> Array:
         ) + positive_spread / (positives * positives - positive_squares)
         result[AUC], result[AP] = auc, ap
         result[AUC_LOW], result[AUC_HIGH] = auc - unsure / pairs, auc + unsure / pairs
-        result[AP_LOW], result[AP_HIGH] = ap - under, ap + over
+        result[AP_LOW], result[AP_HIGH] = ap - under / tp, ap + over / tp
     return results
 
 

@@ -5,7 +5,7 @@ A stack of histograms is their bins end to end, the offset at which each starts,
 
 import numpy as np
 
-from rocstream.kernels.grid import key_at, levels_to_drop
+from rocstream.kernels.grid import fit, key_at, levels_to_drop
 from rocstream.kernels.jit import Array, helper, kernel
 from rocstream.kernels.layout import KEY, MASS, SCORE, SQUARES
 
@@ -44,7 +44,7 @@ def _join(
             keys[n], sources[n] = min(mine, theirs), i if take else j
             i += take
             j += 1 - take
-        shift = levels_to_drop(keys, max_bins) if total > max_bins else 0
+        shift = levels_to_drop(keys, max_bins)
         if level or not shift:
             break
         level = 1
@@ -93,13 +93,7 @@ def _runs(
     """Bin one class's sorted scores at the finest level from `level` that fits."""
     run = scores[start:stop]
     keys, ends = np.empty(len(run), np.int64), np.empty(len(run) + 1, np.int64)
-    while True:
-        for i in range(len(run)):
-            keys[i] = key_at(run[i], level)
-        shift = levels_to_drop(keys, max_bins) if len(run) > max_bins else 0
-        if level or not shift:
-            break
-        level = 1
+    level, shift = fit(run, level, max_bins, keys)
     n = 0
     for i in range(1, len(run)):
         ends[np.uint64(n)] = i

@@ -34,12 +34,17 @@ def exact_key(score: float) -> int:
 
 
 @helper
+def unit_key(score: float) -> int:
+    """For a score in [0, 1), twice the key at level 1. Any other gets a key outside their range."""
+    score = np.float64(score)
+    return 2 * _HALF - bits(1.0 - score) if score >= 0.5 else bits(score)
+
+
+@helper
 def fine_key(score: float) -> int:
     """The key at level 1. Each branch is halved before its offset, or it would pass 64 bits."""
-    score = np.float64(score)
-    mirrored = (2 * _HALF - bits(1.0 - score)) >> 1
     plain = (exact_key(score) >> 1) + (_SHIFT if score >= 1.0 else 0)
-    return mirrored if (score >= 0.5) & (score < 1.0) else plain
+    return unit_key(score) >> 1 if (score > 0.0) & (score < 1.0) else plain
 
 
 @helper
@@ -72,33 +77,49 @@ def bin_edges(keys: Array, level: int) -> Array:
 
 
 @helper
+def count_distinct(keys: Array, shift: int) -> int:
+    """How many of the ordered keys stay distinct without their last `shift` bits."""
+    later, distinct = keys[1:], min(len(keys), 1)
+    for i in range(len(later)):
+        distinct += (keys[i] ^ later[i]) >> shift != 0
+    return distinct
+
+
+@helper
 def levels_to_drop(keys: Array, max_bins: int) -> int:
     """The fewest bits to drop from ordered keys, for at most `max_bins` distinct ones to remain."""
-    later = keys[1:]
-    too_few, enough = -1, 63
+    too_few, enough = -1, 63 if len(keys) > max_bins else 0
     while enough - too_few > 1:
         # Keys are usually at or near their level already, so look there first.
         shift = too_few + 1 if too_few < 1 else (too_few + enough) // 2
-        distinct = 1
-        for i in range(len(later)):
-            distinct += (keys[i] ^ later[i]) >> shift != 0
-        if distinct <= max_bins:
+        if count_distinct(keys, shift) <= max_bins:
             enough = shift
         else:
             too_few = shift
     return enough
 
 
+@helper
+def fit(scores: Array, level: int, max_bins: int, keys: Array) -> tuple[int, int]:
+    """Fill `keys` for sorted scores. Returns their level, and the bits to drop for them to fit."""
+    later, distinct = scores[1:], 1
+    for i in range(len(later) if level == 0 else 0):
+        distinct += scores[i] != later[i]
+    level = 1 if distinct > max_bins else level
+    for i in range(len(scores)):
+        keys[i] = key_at(scores[i], level)
+    return level, levels_to_drop(keys, max_bins)
+
+
 @kernel()
-def fitting_level(scores: Array, level: int, max_bins: int) -> tuple[int, int, int]:
-    """The finest level from `level` at which sorted scores fit, its bins, and its middle key."""
+def fitting_level(scores: Array, max_bins: int) -> tuple[int, int, int]:
+    """The finest level at which sorted scores fit, their bins there, and a key in their midst."""
     keys = np.empty(len(scores), np.int64)
-    while True:
-        n_bins = 0
-        for i in range(len(scores)):
-            key = key_at(scores[i], level)
-            keys[n_bins] = key
-            n_bins += (n_bins == 0) | (key != keys[max(n_bins - 1, 0)])
-        if n_bins <= max_bins:
-            return level, n_bins, keys[n_bins // 2]
-        level += levels_to_drop(keys[:n_bins], max_bins) if level else 1
+    level, shift = fit(scores, 0, max_bins, keys)
+    # The middle of the distinct scores, since a heavy tie such as 0 may lie far from all else.
+    sampled = keys[::64]
+    middle, half = 0, count_distinct(sampled, 0) // 2
+    while half:
+        middle += 1
+        half -= sampled[middle] != sampled[middle - 1]
+    return level + shift, count_distinct(keys, shift), sampled[middle] >> shift

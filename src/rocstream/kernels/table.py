@@ -8,7 +8,7 @@ left. A counter at zero, be it spent or never lent, sends the row to the table.
 
 import numpy as np
 
-from rocstream.kernels.grid import bits, fine_key, key_at
+from rocstream.kernels.grid import bits, fine_key, key_at, unit_key
 from rocstream.kernels.jit import Array, helper, kernel
 from rocstream.kernels.layout import KEY, MASS, SCORE, SQUARES
 
@@ -16,8 +16,9 @@ EMPTY = -(2**63)
 # Counters cover this many neighbouring keys, for each sign. The last stands for all the others.
 WINDOW = 1 << 18
 N_COUNTERS = 4 * WINDOW
-_CREDIT = 0xFFFF
+_CREDIT = 0x7FFF
 _BLOCK = 1024
+_BINADE = 52  # the level at which a bin spans a power of two
 _GOLDEN = -0x61C8_8646_80B5_83EB
 
 
@@ -37,10 +38,14 @@ def find_slot(tags: Array, key: int, level: int, first: int, mask: int) -> int:
 
 
 @helper
+def _place(key: int, window: int) -> int:
+    return np.int64(min(np.uint64(key - window), np.uint64(WINDOW - 1)))  # type: ignore[return-value]
+
+
+@helper
 def _counter(key: int, window: int) -> int:
     sign = key >> 63
-    place = min(np.uint64((key ^ sign) - window), np.uint64(WINDOW - 1))
-    return 2 * (np.int64(place) + (sign & WINDOW))  # type: ignore[return-value]
+    return 2 * (_place(key ^ sign, window) + (sign & WINDOW))
 
 
 @helper
@@ -50,17 +55,27 @@ def _in_window(key: int, window: int) -> bool:
 
 @helper
 def _count_down(
-    scores: Array, classes: Array, level: int, window: int, counters: Array, missed: Array
+    scores: Array,
+    classes: Array,
+    level: int,
+    window: int,
+    probabilities: bool,
+    counters: Array,
+    missed: Array,
 ) -> int:
     """Count the rows that have a live counter, and list the others in `missed`."""
-    for i in range(len(scores)):
-        missed[i] = _counter(fine_key(scores[i]) >> (level - 1), window) + classes[i]
+    if probabilities:  # half the arithmetic; any other score finds no counter
+        for i in range(len(scores)):
+            missed[i] = 2 * _place(unit_key(scores[i]) >> level, window) + classes[i]
+    else:
+        for i in range(len(scores)):
+            missed[i] = _counter(fine_key(scores[i]) >> (level - 1), window) + classes[i]
     n_missed = 0
     for i in range(len(scores)):
-        left = counters[missed[i]]
-        if left:
-            counters[missed[i]] = left - 1
-        else:
+        counter = missed[i]
+        counters[counter] = left = np.int16(counters[counter] - 1)
+        if left < 0:
+            counters[counter] = 0
             missed[np.uint64(n_missed)] = i
             n_missed += 1
     return n_missed
@@ -87,13 +102,15 @@ def add_rows(
     tags = slots.view(np.int64)
     missed, keys = np.empty(_BLOCK, np.uint32), np.empty(_BLOCK, np.int64)
     low, high = extent[0], extent[1]
+    bottom, top = key_at(low, level), key_at(high, level)
     done = opened = 0
     while done < len(scores) and opened <= room:
         stop = done + min(_BLOCK, len(slots) // 4)
         block, labels = scores[done:stop], classes[done:stop]
         n = len(block)
         if len(counters):
-            n = _count_down(block, labels, level, window, counters, missed)
+            probabilities = low >= 0 and high <= 1 and level <= _BINADE
+            n = _count_down(block, labels, level, window, probabilities, counters, missed)
             for i in range(n):
                 keys[i] = key_at(block[missed[i]], level)
         else:
@@ -103,10 +120,14 @@ def add_rows(
         for i in range(n):
             row, key = missed[i], keys[i]
             score, label = np.float64(block[row]) + 0.0, labels[row]
-            low, high = min(low, score), max(high, score)
+            if not low <= score <= high:
+                low, high = min(low, score), max(high, score)
+                bottom, top = key_at(low, level), key_at(high, level)
             slot = find_slot(tags, key, level, 0, len(tags) - 1)
             if tags[slot, KEY] == EMPTY:
                 tags[slot, KEY], slots[slot, SCORE] = key, score
+                for column in range(MASS, SQUARES if weights is None else SQUARES + 2):
+                    slots[slot, column] = 0.0
                 opened += 1
             mixed = tags[slot, SCORE] != bits(score)
             tags[slot, SCORE] = bits(np.nan) if mixed else bits(score)
@@ -116,12 +137,7 @@ def add_rows(
                 slots[slot, SQUARES + label] += mass * weights[done + row]
             slots[slot, MASS + label] += mass
             # The outermost bins lend nothing, so that every new extreme comes through here.
-            if (
-                len(counters)
-                and mixed
-                and _in_window(key, window)
-                and key_at(low, level) < key < key_at(high, level)
-            ):
+            if len(counters) and mixed and _in_window(key, window) and bottom < key < top:
                 for side in range(2):
                     counter = _counter(key, window) + side
                     slots[slot, MASS + side] += _CREDIT - counters[counter]
@@ -152,7 +168,7 @@ def settle(slots: Array, counters: Array, window: int, n_bins: int) -> Array:
 
 @kernel("slots")
 def refill(bins: Array, old_level: int, level: int, slots: Array) -> int:
-    """Put bins into a zeroed table at the same or a coarser level. Returns the slots in use."""
+    """Clear a table, and put bins into it at the same or a coarser level. Returns the slots in use."""
     tags, old_keys = slots.view(np.int64), bins.view(np.int64)
     for slot in range(len(slots)):
         tags[slot, KEY] = EMPTY
@@ -166,5 +182,5 @@ def refill(bins: Array, old_level: int, level: int, slots: Array) -> int:
         opened += fresh
         tags[slot, KEY], slots[slot, SCORE] = key, bins[i, SCORE] if fresh else np.nan
         for column in range(MASS, slots.shape[1]):
-            slots[slot, column] += bins[i, column]
+            slots[slot, column] = bins[i, column] + (0.0 if fresh else slots[slot, column])
     return opened

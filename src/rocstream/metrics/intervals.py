@@ -70,7 +70,8 @@ def interval(
         method, spread = "bootstrap", _cell_bootstrap(view, name, level, draws, seed, **parameters)
     else:
         formula = measure.formula(**parameters)
-        spread = _bootstrap(view, lambda counts: formula(counts)[0], value, level, draws, seed)
+        optimised = name in ("ks", "cost_area")
+        spread = _bootstrap(view, lambda c: formula(c)[0], value, level, draws, seed, optimised)
         method = "bootstrap"
     low, high, stderr = map(float, spread)
     if math.isnan(low + high) and not math.isinf(value):
@@ -98,7 +99,8 @@ def band(view: View, curve: str, level: float, draws: int, seed: int) -> Band:
         return np.reshape(rows, (*counts.positives.shape[:-1], len(x)))
 
     value = heights(view.counts)
-    low, high, _ = _bootstrap(view, heights, value, level, whole_number("draws", draws, 10), seed)
+    draws = whole_number("draws", draws, 10)
+    low, high, _ = _bootstrap(view, heights, value, level, draws, seed, curve == "cost")
     low, high = np.clip([np.minimum(low, value), np.maximum(high, value)], 0, 1)
     return Band(x, value, low, high, curve, level)
 
@@ -202,10 +204,17 @@ def _cell_bootstrap(
 
 
 def _bootstrap(
-    view: View, statistic: Any, value: Any, level: float, draws: int, seed: int
+    view: View, statistic: Any, value: Any, level: float, draws: int, seed: int, optimised: bool
 ) -> Spread:
+    """`optimised` marks a statistic that picks its own best threshold, and so flatters."""
     pooled, drawn = bootstrap.resample(view.counts, statistic, draws, seed)
-    low, high, stderr = _percentiles(drawn + (value - pooled), level)
+    shift = value - pooled
+    if optimised:
+        # The optimism grows as the noise's variance to the 2/3, and a resample has twice the
+        # variance. So the resamples' excess shows the sample's own, and both are taken off.
+        excess = ratio(np.nansum(drawn, axis=0), np.isfinite(drawn).sum(axis=0)) - pooled
+        shift = shift - excess / (1 - 2 ** (-2 / 3))
+    low, high, stderr = _percentiles(drawn + shift, level)
     # A measure that rests on a handful of rows, such as no hits at all, needs the doubt added.
     stuck = (high - low < 1e-12) | ((value == 0) & (low <= 0))
     if np.any(stuck):
@@ -219,5 +228,5 @@ def _percentiles(drawn: Array, level: float) -> Spread:
     drawn = drawn[np.isfinite(drawn).reshape(len(drawn), -1).all(axis=1)]
     if len(drawn) < 2:
         return (np.full(drawn.shape[1:], np.nan),) * 3
-    low, high = np.quantile(drawn, [(1 - level) / 2, (1 + level) / 2], axis=0)
+    low, high = np.quantile(drawn, [(1 - level) / 2, (1 + level) / 2], axis=0, method="weibull")
     return low, high, drawn.std(axis=0, ddof=1)

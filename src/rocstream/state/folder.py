@@ -58,13 +58,14 @@ class Folder:
 
 def made_exact(state: State, store: ScoreStore) -> State:
     """A binned state with what a store of the same rows adds to it."""
-    options, overall, slices = state.options, state.overall, state.slices
+    options, slices = state.options, state.slices
+    overall = state.overall.coarsened(options.max_bins)
     if slices is not None:
         n_bins = slices.groups.histograms.sizes.sum()
         if n_bins * BYTES_A_DISTINCT_SCORE > options.memory_limit:
             slices = replace(slices, groups=slices.groups.coarsened(options.max_slice_bins))
     if not overall.histograms.levels.any():
-        return replace(state, slices=slices)
+        return replace(state, overall=overall, slices=slices)
     areas, histogram = store.finish(overall.positive_weight, keep=options.exact)
     if histogram is not None:
         overall = Groups(overall.sums, overall.extents, histogram)

@@ -1,6 +1,7 @@
 """The hash table that one thread folds all its rows into, and when it grows or coarsens."""
 
 import numpy as np
+import pyarrow as pa
 
 from rocstream.kernels.grid import fitting_level
 from rocstream.kernels.jit import Array
@@ -12,7 +13,7 @@ from rocstream.state.groups import NO_SCORES
 from rocstream.state.histograms import Histograms
 from rocstream.state.rows import Rows
 
-_NO_COUNTERS = np.empty(0, np.uint16)
+_NO_COUNTERS = np.empty(0, np.int16)
 # While it may still grow, the table stays this many times larger than it must: few probes collide.
 _SPARE = 8
 
@@ -86,17 +87,19 @@ class BinTable:
         else:
             ahead = upcoming.scores[: 4 * self._max_bins]
             sample = np.sort(np.concatenate([bins[:, SCORE], ahead]) if len(bins) else ahead)
-            self._level, expected, self._centre = fitting_level(sample, 0, self._max_bins)
+            self._level, expected, self._centre = fitting_level(sample, self._max_bins)
             expected = self._max_bins if self._level else expected
         largest = _power_of_two(2 * max(self._max_bins, len(bins)))
         size = min(_power_of_two(2 * _SPARE * expected), largest)
         self._limit = self._max_bins if size == largest else min(size // _SPARE, self._max_bins)
         plain = upcoming.weights is None and upcoming.counts is None
         if plain and self._level and not self._options.edges:
-            self._counters = np.zeros(N_COUNTERS, np.uint16)
-        self._slots = _aligned_zeros(
-            size, PLAIN_WIDTH if upcoming.weights is None else WEIGHTED_WIDTH
-        )
+            if self._counters is _NO_COUNTERS:
+                self._counters = _pooled(N_COUNTERS, np.int16)
+            self._counters.fill(0)
+        if size != len(self._slots):
+            width = PLAIN_WIDTH if upcoming.weights is None else WEIGHTED_WIDTH
+            self._slots = _pooled(size * width, np.float64).reshape(size, width)
         self._n_bins = refill(bins, old_level, self._level, self._slots)
 
 
@@ -104,8 +107,6 @@ def _power_of_two(n: int) -> int:
     return 1 << max(n - 1, 15).bit_length()
 
 
-def _aligned_zeros(n: int, width: int) -> Array:
-    # A slot that lies across two cache lines costs two misses.
-    memory = np.zeros(n * width + 8)
-    start = -memory.ctypes.data % 64 // 8
-    return memory[start : start + n * width].reshape(n, width)
+def _pooled(n: int, dtype: type) -> Array:
+    """Memory from Arrow's pool, which is aligned to cache lines and saves page faults."""
+    return np.frombuffer(pa.allocate_buffer(n * np.dtype(dtype).itemsize), dtype)
