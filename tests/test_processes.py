@@ -1,0 +1,130 @@
+"""What only a fresh process shows: imports, Numba's cache, forks, signals and installation."""
+
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+posix_only = pytest.mark.skipif(os.name != "posix", reason="needs fork and signals")
+JOB = """
+import sys, numpy as np, rocstream as rs
+for dtype in sys.argv[1:]:
+    rows = {"label": np.array([0, 1, 0, 1], dtype), "score": np.array([1, 4, 5, 8], dtype) / 16}
+    e = rs.evaluate_stream(rows)
+    print(e.roc_auc(), e.brier())
+"""
+ANSWER = "0.75 0.228515625\n"
+
+
+def start(code, *args, **environment):
+    return subprocess.Popen(
+        [sys.executable, "-c", textwrap.dedent(code), *map(str, args)],
+        env=os.environ | {name: str(value) for name, value in environment.items()},
+        stdout=subprocess.PIPE,
+        text=True,
+    )
+
+
+def output(process):
+    out, _ = process.communicate(timeout=600)
+    assert process.returncode == 0, out
+    return out
+
+
+def test_help_imports_neither_numba_nor_arrow():
+    code = """
+    import atexit, sys
+    from rocstream.cli import main
+    atexit.register(lambda: print({"numba", "pyarrow", "numpy"} & set(sys.modules)))
+    main()
+    """
+    assert output(start(code, "evaluate", "--help")).endswith("set()\n")
+
+
+def test_many_cold_starts_share_a_cache_that_survives_damage(tmp_path):
+    orders = [("f4", "f8"), ("f8", "f4")] * 2
+    for process in [start(JOB, *order, NUMBA_CACHE_DIR=tmp_path) for order in orders]:
+        assert output(process) == 2 * ANSWER
+    assert output(start(JOB, "f4", "f8", NUMBA_CACHE_DIR=tmp_path)) == 2 * ANSWER
+    damaged = [*tmp_path.rglob("*has_nan*.nbi"), *tmp_path.rglob("*classify*.nbc")]
+    assert len(damaged) == 4
+    for file in damaged:
+        file.write_bytes(file.read_bytes()[:100])
+    assert output(start(JOB, "f4", "f8", NUMBA_CACHE_DIR=tmp_path)) == 2 * ANSWER
+    assert all(file.stat().st_size > 100 for file in damaged)
+
+
+def test_kernels_stay_in_bounds(tmp_path):
+    chosen = "sorting_and_hashing or exact_sort or counter_that or leave_the or declared_thresholds"
+    chosen += " or one_shot_source or mixed_float or unlabelled_rows or each_segment"
+    files = [
+        f"tests/test_{n}.py" for n in "properties stream compare exact labels measures".split()
+    ]  # noqa: SIM905
+    subprocess.run(
+        [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", *files, "-k", chosen],
+        cwd=ROOT,
+        env=os.environ | {"NUMBA_BOUNDSCHECK": "1", "NUMBA_CACHE_DIR": str(tmp_path)},
+        check=True,
+    )
+
+
+@posix_only
+def test_a_forked_child_evaluates_too():
+    code = """
+    import multiprocessing, numpy as np, rocstream as rs
+
+    def job(seed):
+        scores = np.random.default_rng(seed).random(600_000)
+        return rs.evaluate_stream({"label": scores > 0.5, "score": scores}, threads=2)
+
+    first = job(0)
+    with multiprocessing.get_context("fork").Pool(2) as pool:
+        total = rs.merge([first, *pool.map(job, [1, 2])])
+    print(total.n_rows, total.roc_auc())
+    """
+    assert output(start(code)) == "1800000 1.0\n"
+
+
+@posix_only
+def test_ctrl_c_stops_every_thread():
+    code = """
+    import signal, threading, numpy as np, pyarrow as pa, rocstream as rs
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    scores = np.random.default_rng(0).random(4_000_000)
+    batch = pa.record_batch({"label": scores > 0.5, "score": scores})
+    rs.evaluate_stream(batch)
+    timer = threading.Timer(0.5, print, ["running"], {"flush": True})
+    try:
+        timer.start()
+        rs.evaluate_stream([batch] * 1_000_000, threads=3)  # many minutes of work
+    except KeyboardInterrupt:
+        timer.join()
+        print("threads left:", threading.active_count())
+    """
+    with start(code) as process:
+        assert process.stdout.readline() == "running\n"
+        process.send_signal(signal.SIGINT)
+        assert output(process) == "threads left: 1\n"
+
+
+@posix_only
+def test_a_wheel_runs_where_nothing_is_writable(tmp_path):
+    source, site = tmp_path / "source", tmp_path / "site"
+    shutil.copytree(ROOT / "src", source / "src", ignore=shutil.ignore_patterns("__pycache__"))
+    for name in ("pyproject.toml", "README.md"):
+        shutil.copy(ROOT / name, source)
+    install = ["install", "-q", "--no-deps", "--no-compile", "--no-build-isolation", "--target"]
+    subprocess.run([sys.executable, "-m", "pip", *install, site, source], check=True)
+    assert (site / "rocstream" / "py.typed").exists()
+    assert list((site / "rocstream" / "report").rglob("*.html*"))
+    # A file where each cache folder would go stops even root.
+    (site / "rocstream" / "kernels" / "__pycache__").touch()
+    nowhere = {"HOME": os.devnull, "XDG_CACHE_HOME": os.devnull, "NUMBA_CACHE_DIR": ""}
+    process = start(JOB + "print(rs.__file__)", "f4", PYTHONPATH=site, **nowhere)
+    assert output(process) == f"{ANSWER}{site}/rocstream/__init__.py\n"

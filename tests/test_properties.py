@@ -1,0 +1,176 @@
+"""What holds for any data: the bounds, true curve points, and the laws of merging."""
+
+import numpy as np
+import pyarrow as pa
+import pytest
+from hypothesis import assume, given
+from hypothesis import strategies as st
+from naive import Naive
+from pytest import approx
+
+import rocstream as rs
+
+SPECIAL = [0.0, -0.0, 0.5, 1.0, 0.25, 0.75, 1 - 2**-53, 1 - 2**-24, 5e-324, -1.0, 2.0]
+PROBABILITIES = st.floats(0, 1) | st.sampled_from([0, 0.1, 0.5, 0.7, 1]) | st.floats(0.99, 1)
+SCORES = PROBABILITIES | st.floats(allow_nan=False) | st.floats(-3, 3) | st.sampled_from(SPECIAL)
+BINS = st.integers(2, 12) | st.lists(st.floats(-2, 2), min_size=1, max_size=5, unique=True).map(
+    sorted
+)
+WEIGHTS = st.sampled_from([0, 1, 1, 0.3, 2.5, 40])
+
+
+@st.composite
+def tables(draw, scores=SCORES, weighted=None):
+    rows = draw(st.lists(st.tuples(st.booleans(), scores, WEIGHTS), min_size=6, max_size=40))
+    labels, values, weights = map(np.array, zip(*rows, strict=True))
+    with np.errstate(over="ignore"):
+        values = values.astype(draw(st.sampled_from([np.float16, np.float32, np.float64])))
+    table = {"label": labels, "score": values}
+    if draw(st.booleans()) if weighted is None else weighted:
+        table["w"] = weights.astype(float)
+    return table
+
+
+def evaluated(table, **options):
+    return rs.evaluate_stream(table, weight="w" if "w" in table else None, **options)
+
+
+def oracle(table, sign=1):
+    naive = Naive(table["label"], sign * table["score"], table.get("w"))
+    assume(naive.positives and naive.negatives)
+    return naive
+
+
+def assert_within(estimate, exact, slack=1e-12):
+    low, high = estimate.error_bounds
+    assert low - slack <= exact <= high + slack
+    assert low <= estimate <= high
+
+
+@pytest.mark.parametrize(
+    ("name", "parameters"),
+    [
+        ("roc_auc", {}),
+        ("roc_auc", {"max_fpr": 0.3}),
+        ("average_precision", {}),
+        ("gini", {}),
+        ("ks", {}),
+        ("croc_auc", {}),
+        ("croc_auc", {"alpha": 80, "transform": "logarithmic"}),
+        ("croc_auc", {"alpha": 2, "transform": "power"}),
+        ("bedroc", {"alpha": 8}),
+        ("enrichment", {"fraction": 0.3}),
+        ("cost_area", {}),
+    ],
+)
+@given(table=tables(), bins=BINS | st.none(), lower=st.booleans())
+def test_bounds_hold_the_exact_value(name, parameters, table, bins, lower):
+    exact = getattr(oracle(table, -1 if lower else 1), name)(**parameters)
+    estimate = getattr(evaluated(table, bins=bins, lower_is_positive=lower), name)(**parameters)
+    assert_within(estimate, exact, 1e-9 if name == "croc_auc" else 1e-12)
+    assert estimate.exact or bins is not None
+
+
+@given(tables(PROBABILITIES), BINS | st.none(), st.sampled_from(["quantile", "uniform"]))
+def test_calibration_bounds_hold(table, bins, strategy):
+    assert_within(evaluated(table, bins=bins).ece(4, strategy), oracle(table).ece(4, strategy))
+
+
+@given(tables(), BINS, st.floats(0, 1))
+def test_cost_curve_bounds_hold_at_every_point(table, bins, x):
+    exact = oracle(table).cost(x)
+    assert_within(evaluated(table, bins=bins).cost_curve().at(x), exact)
+
+
+@given(tables(PROBABILITIES), BINS)
+def test_losses_are_exact_whatever_the_bins(table, bins):
+    naive, e = oracle(table), evaluated(table, bins=bins)
+    assert e.log_loss() == approx(naive.log_loss(), rel=1e-12, abs=1e-15)
+    assert e.brier() == approx(naive.brier(), rel=1e-12, abs=1e-15)
+
+
+@given(tables(), BINS | st.none(), st.booleans())
+def test_curve_points_are_true_points(table, bins, lower):
+    sign = -1 if lower else 1
+    naive, e = oracle(table, sign), evaluated(table, bins=bins, lower_is_positive=lower)
+    curve = e.roc_curve()
+    for threshold, fpr, tpr in zip(curve.thresholds, curve.fpr, curve.tpr, strict=True):
+        tp, fp, _, _ = naive.counts(sign * threshold)
+        assert (fpr, tpr) == approx((fp / naive.negatives, tp / naive.positives), abs=1e-12)
+    for row in e.threshold_table().to_pylist():
+        counts = naive.counts(sign * row["threshold"])
+        assert (row["tp"], row["fp"], row["fn"], row["tn"]) == approx(counts, abs=1e-12)
+    assert e.score_range == tuple(sorted([sign * naive.s.min(), sign * naive.s.max()]))
+
+
+@given(tables(), BINS | st.none(), st.booleans(), st.lists(SCORES, max_size=9), SCORES)
+def test_confusion_is_exact_at_the_threshold_that_it_names(table, bins, lower, declared, other):
+    sign = -1 if lower else 1
+    naive = oracle(table, sign)
+    e = evaluated(table, bins=bins, thresholds=declared, lower_is_positive=lower)
+    for threshold in [*declared, other]:
+        c = e.confusion(threshold)
+        assert (c.tp, c.fp, c.fn, c.tn) == approx(naive.counts(sign * c.threshold), abs=1e-12)
+        assert c.threshold == threshold or (bins is not None and threshold not in declared)
+
+
+def assert_same(first, second):
+    for a, b in [(first, second), *((first.slices[k], second.slices[k]) for k in first.slices)]:
+        np.testing.assert_array_equal(
+            a._state.overall.histograms[0], b._state.overall.histograms[0]
+        )
+        assert a.confusion(0.5) == b.confusion(0.5)
+        assert a.brier() == approx(b.brier(), nan_ok=True)
+        assert a.score_range == b.score_range
+    assert list(first.slices) == list(second.slices)
+
+
+@given(tables(weighted=False), BINS, st.randoms())
+def test_order_batches_and_merge_tree_do_not_matter(table, bins, random):
+    n = len(table["label"])
+    table = pa.table(table | {"g": [random.choice(["a", "b", None]) for _ in range(n)]})
+    options = {"bins": bins, "by": "g", "slice_bins": 3}
+    whole = rs.evaluate_stream(table, **options)
+    shuffled = table.take(random.sample(range(n), n))
+    assert_same(whole, rs.evaluate_stream(shuffled.to_batches(3), threads=3, **options))
+    i, j = sorted(random.choices(range(n + 1), k=2))
+    a, b, c = (
+        rs.evaluate_stream(p, **options) for p in (shuffled[:i], shuffled[i:j], shuffled[j:])
+    )
+    assert_same(whole, rs.merge([rs.merge([a, b]), c]))
+    assert_same(whole, rs.merge([c, rs.merge([b, a])]))
+    assert_same(whole, rs.merge([whole, rs.Evaluator(**options)]))
+
+
+@given(tables(weighted=False), st.integers(2, 12), st.integers(2, 12))
+def test_a_merge_takes_the_smaller_bins(table, few, more):
+    table = pa.table(table)
+    parts = [rs.evaluate_stream(table[:3], bins=few), rs.evaluate_stream(table[3:], bins=more)]
+    assert_same(rs.merge(parts), rs.evaluate_stream(table, bins=min(few, more)))
+
+
+@given(tables(weighted=False), st.integers(2, 12))
+def test_sorting_and_hashing_give_the_same_bins(table, bins):
+    sliced = rs.evaluate_stream(
+        table | {"g": np.zeros(len(table["label"]))}, by="g", slice_bins=bins
+    )
+    assert_same(sliced.slices[0], rs.evaluate_stream(table, bins=bins))
+
+
+@given(tables(weighted=False), BINS, st.data())
+def test_count_is_the_same_as_repeating_rows(table, bins, data):
+    n = len(table["label"])
+    copies = np.array(data.draw(st.lists(st.integers(0, 3), min_size=n, max_size=n)))
+    assume(copies.any())
+    counted = rs.evaluate_stream(table | {"n": copies}, count="n", bins=bins)
+    repeated = rs.evaluate_stream({k: v.repeat(copies) for k, v in table.items()}, bins=bins)
+    assert_same(counted, repeated)
+    assert counted.n_rows == repeated.n_rows
+
+
+@given(tables())
+def test_the_exact_sort_agrees_with_the_oracle(table):
+    naive, e = oracle(table), rs.evaluate(table["label"], table["score"], table.get("w"))
+    assert e.roc_auc() == approx(naive.roc_auc(), abs=1e-12)
+    assert e.average_precision() == approx(naive.average_precision(), abs=1e-12)
+    assert e.ks() == approx(naive.ks(), abs=1e-12)
