@@ -2,7 +2,7 @@
 
 import math
 import textwrap
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -13,10 +13,25 @@ from rocstream.kernels.jit import Array
 from rocstream.plot.points import FINE, least_positive, subdivided, visible
 from rocstream.plot.text import literal
 
+Style: TypeAlias = dict[str, Any]
+
 GREY = "#6b7280"
 # Room for a line that runs along the edge of the unit square.
 UNIT = (-0.02, 1.02)
 _GUIDE = "guide"
+_GUIDE_LOOK: Style = {
+    "color": GREY,
+    "linestyle": "--",
+    "linewidth": 0.9,
+    "marker": "",
+    "zorder": 1.5,
+}
+_LEGEND_LOOK: Style = {
+    "fontsize": "small",
+    "edgecolor": "none",
+    "handlelength": 1.6,
+    "columnspacing": 1,
+}
 
 
 class Canvas:
@@ -53,8 +68,7 @@ class Canvas:
         points = np.column_stack([x, y])
         if any(np.array_equal(line.get_xydata(), points) for line in (named if label else drawn)):
             return
-        look = {"color": GREY, "linestyle": "--", "linewidth": 0.9, "marker": "", "zorder": 1.5}
-        self.ax.plot(x, y, gid=_GUIDE, label=None if named else label, **look | style)
+        self.ax.plot(x, y, gid=_GUIDE, label=None if named else label, **_GUIDE_LOOK | style)
 
     def baseline(self, y: Any, label: str | None, x: Array = FINE, **style: Any) -> None:
         if self._baseline:
@@ -72,15 +86,15 @@ class Canvas:
         self.ax.set_xscale("log")
 
     def undefined(self, reason: str | None) -> None:
-        text = textwrap.fill(f"Not defined: {reason or 'it needs rows of both classes'}.", 36)
+        text = textwrap.fill(f"Not defined: {reason or 'it needs rows of both classes'}.", 24)
         where = {"ha": "center", "va": "center", "transform": self.ax.transAxes}
         self.ax.text(0.5, 0.5, text, where, color=GREY)
 
-    def finish(self, x_label: str, y_label: str, corner: str, columns: int = 1) -> None:
+    def finish(self, x_label: str, y_label: str, corner: Any, columns: int = 1) -> None:
         self.ax.set(xlabel=x_label, ylabel=y_label)
         handles = self.ax.get_legend_handles_labels()[0]
         if handles and self._legend:
             handles.sort(key=lambda handle: handle.get_gid() == _GUIDE)
-            self.ax.legend(
-                handles=handles, loc=corner, ncols=columns, fontsize="small", edgecolor="none"
-            )
+            # A log axis moves a curve into the corner that is usually free.
+            corner = "best" if self.log_x and columns == 1 else corner
+            self.ax.legend(handles=handles, loc=corner, ncols=columns, **_LEGEND_LOOK)

@@ -8,7 +8,7 @@ from rocstream.metrics.cost import CostCurve
 from rocstream.metrics.curves import CrocCurve, GainsCurve, PrCurve, RocCurve
 from rocstream.metrics.intervals import Band
 from rocstream.metrics.wording import number
-from rocstream.plot.canvas import UNIT, Canvas
+from rocstream.plot.canvas import UNIT, Canvas, Style
 from rocstream.plot.points import FINE, least_positive, subdivided, visible
 
 # The axes' labels and the legend's place, which a curve shares with its band.
@@ -72,10 +72,8 @@ def gains(curve: GainsCurve, canvas: Canvas) -> None:
         canvas.baseline(FINE, "No skill")
         canvas.ax.set_ylim(UNIT)
     canvas.unit_x(curve.fraction)
-    y_label, corner = (
-        ("Lift", "upper right") if lift else ("Share of positives found", "lower right")
-    )
-    canvas.finish("Share of rows flagged", y_label, "best" if canvas.log_x else corner)
+    y_label, corner = ("Lift", "best") if lift else ("Share of positives found", "lower right")
+    canvas.finish("Share of rows flagged", y_label, corner)
 
 
 def cost(curve: CostCurve, canvas: Canvas) -> None:
@@ -100,7 +98,7 @@ def calibration(curve: Calibration, canvas: Canvas) -> None:
         if canvas.log_x:
             canvas.unit_x(shares)
             ax.set_ylim(ax.get_xlim())
-            ax.set_yscale("log", nonpositive="mask")
+            ax.set_yscale("log")
         else:
             limits = (UNIT[0] * top, UNIT[1] * top)
             ax.set(xlim=limits, ylim=limits)
@@ -120,8 +118,10 @@ def band(band: Band, canvas: Canvas) -> None:
         joins = bare and canvas.style.get("label") is None
         line = bare[-1] if joins else canvas.curve(band.x, band.value)
         line.set_gid("shaded")
+        # The band says nothing of the decades that a log axis opens up below its first step.
+        inside = band.x > 0
         (x, low), (_, high) = (
-            subdivided(band.x, edge) if canvas.log_x else (band.x, edge)
+            subdivided(band.x[inside], edge[inside]) if canvas.log_x else (band.x, edge)
             for edge in (band.low, band.high)
         )
         color = canvas.style.get("color", line.get_color())
@@ -146,8 +146,8 @@ def _frame(canvas: Canvas, kind: str, x: Array) -> None:
 
 
 def _operating_marks(curve: CostCurve, canvas: Canvas, color: object) -> None:
-    dot = {"marker": "o", "markersize": 5, "linestyle": ""}
-    bar = {"marker": "|", "markersize": 5, "linestyle": "-", "linewidth": 0.9}
+    dot: Style = {"marker": "o", "markersize": 5, "linestyle": ""}
+    bar: Style = {"marker": "|", "markersize": 5, "linestyle": "-", "linewidth": 0.9}
     if not np.isnan(point := curve.operating_point):
         canvas.ax.plot(point, curve.at(point), color=color, zorder=3, **dot)
         canvas.guide([], [], "Operating point", **dot)

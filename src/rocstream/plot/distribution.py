@@ -29,11 +29,13 @@ def distribution(scores: ScoreDistribution, canvas: Canvas) -> None:
                 label = f"{model}: {name.lower()}" if model else name
                 line = canvas.line(x, y, label=label, linestyle=linestyle, linewidth=1.2)
                 ax.fill_between(x, y, color=line.get_color(), alpha=0.15, linewidth=0)
+                if model:  # colour tells models apart, and dashes the classes
+                    canvas.style["color"] = line.get_color()
         if canvas.log_x:
             ax.set_xscale("log")
         else:
             ax.locator_params(axis="x", nbins=5)
-        ax.set_ylim(0, 1.2 * ax.dataLim.y1)
+        ax.set_ylim(0, 1.3 * ax.dataLim.y1)
         if scores.low[0] < edges[0] or scores.high[-1] > edges[-1]:
             x_label += " (end bars hold those beyond)"
     canvas.finish(x_label, "Share of the class", "best")
@@ -85,4 +87,4 @@ def _shares(scores: ScoreDistribution, weights: Array, edges: Array) -> Array:
     totals = running_total(weights)
     ends = np.column_stack([scores.low, scores.high]).ravel().clip(edges[0], edges[-1])
     below = np.interp(edges[1:-1], ends, totals.repeat(2)[1:-1] / totals[-1])
-    return np.diff(below, prepend=0, append=1)
+    return np.asarray(np.diff(below, prepend=0, append=1))
