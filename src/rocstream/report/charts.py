@@ -43,8 +43,7 @@ def curve_charts(models: Sequence[Evaluation]) -> list[Chart]:
         ),
         chart(
             "Cost curve",
-            "The least cost for every prevalence and price of errors. Lower is better. The "
-            "operating point is this data at equal prices.",
+            "The least cost at any prevalence and costs. The dot is this data at equal costs.",
             overlay(Evaluation.cost_curve, "cost"),
         ),
         chart(

@@ -25,7 +25,11 @@ def write_comparison(comparison: Comparison, path: str | os.PathLike[str]) -> No
     del reading["Scores"]
     differences: dict[str, list[dict[str, Any]]] = {model: [] for model in challengers}
     for row in comparison._rows(0.95):
-        differences[row["model"]].append(_described(row))
+        change = comparison.difference(row["model"], baseline, row["metric"]).value
+        described = _described(row) | {"note": wording.note(change)}
+        if change.error_bounds[0] <= 0 <= change.error_bounds[1]:  # binning leaves its sign open
+            described["verdict"] = ""
+        differences[row["model"]].append(described)
     worst = (
         wording.worst_changes(comparison._state, comparison.to_table(), MOST_ROWS)
         if comparison.slices

@@ -28,7 +28,6 @@ _STYLE: dict[str, Any] = {
     "axes.axisbelow": True,
     "axes.formatter.limits": (-3, 5),
     "grid.color": "#edf0f3",
-    "legend.columnspacing": 1,
     "lines.linewidth": 1.6,
     **{f"{axis}tick.color": _RULE for axis in "xy"},
     **{f"{axis}tick.labelcolor": _MUTED for axis in "xy"},
