@@ -1,14 +1,17 @@
 """Lists, NumPy arrays, Series and tensors as Arrow columns. None of their libraries is imported."""
 
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from rocstream.errors import InputError, quote
+from rocstream.errors import InputError, printable, quote
 from rocstream.ingest.batch import Batch, Place
 from rocstream.ingest.buffers import wrap
+from rocstream.ingest.numbers import LARGEST_EXACT_INTEGER
 from rocstream.kernels.jit import Array
 
 _PLACE = Place("the arrays")
@@ -32,7 +35,11 @@ class _Dense:
             return column
         try:
             return _one_chunk(pa.array(data, mask=mask, from_pandas=True))
-        except (pa.ArrowException, OverflowError):  # mixed types: each reader knows its text
+        except (
+            pa.ArrowException,
+            OverflowError,
+            TypeError,
+        ):  # mixed types: each reader knows its text
             text = [None if value is None else str(value) for value in data.tolist()]
             return pa.array(text, pa.large_string(), mask=mask)
 
@@ -89,24 +96,34 @@ def _is_arrow_series(array: Any) -> bool:
     return own_type and hasattr(array, "__arrow_c_stream__")
 
 
+def _from_list(items: Sequence[Any]) -> Array:
+    array = np.asarray(items)
+    # NumPy would spell a NaN among text as "nan", and round large integers beside small ones.
+    large = array.dtype == np.float64 and (np.abs(array) >= LARGEST_EXACT_INTEGER).any()
+    return np.array(items, object) if large or array.dtype.kind in "SU" else array
+
+
 def _read(array: Any, name: str) -> "_Dense | pa.Array":
     bfloat16, mask = False, None
     if type(array) is not np.ndarray:
         if isinstance(array, pa.Array | pa.ChunkedArray):
             return _one_chunk(array)
-        if hasattr(array, "detach"):  # a tensor
-            array = array.detach().cpu()
-            if bfloat16 := "bfloat16" in str(array.dtype):
-                array = array.float()
-            array = array.numpy()
-        elif isinstance(array, np.ma.MaskedArray):
+        if isinstance(array, np.ma.MaskedArray):
             array, mask = array.data, np.ma.getmaskarray(array)
         elif _is_arrow_series(array):
-            return _one_chunk(pa.chunked_array(array))
+            with suppress(pa.ArrowException, TypeError):  # sparse, or of mixed categories
+                return _one_chunk(pa.chunked_array(array))
         try:
-            array = np.asarray(array)
+            if hasattr(array, "detach"):  # a tensor
+                array = array.detach().cpu()
+                bfloat16 = "bfloat16" in str(array.dtype)
+                array = (array.float() if bfloat16 else array).numpy()
+            array = _from_list(array) if isinstance(array, list | tuple) else np.asarray(array)
         except (ValueError, TypeError, RuntimeError) as error:
-            raise InputError(f"{name} is not an array of one shape: {error}") from error
+            raise InputError(
+                f"{name} cannot be read as an array: {printable(error).rstrip('.')}. "
+                "Pass a dense array, with rows of one length."
+            ) from error
     dtype = array.dtype
     if dtype.type.__name__ == "bfloat16":
         array, bfloat16 = array.astype(np.float32), True
@@ -115,5 +132,6 @@ def _read(array: Any, name: str) -> "_Dense | pa.Array":
     elif not dtype.isnative:
         array = array.astype(dtype.newbyteorder("="))
     elif dtype.kind == "c" or (dtype.kind == "O" and not array.ndim):
-        raise InputError(f"{name} must be an array of real values, not {quote(array.tolist())}.")
+        given = type(array.item()).__name__ if dtype.kind == "O" else "complex array"
+        raise InputError(f"{name} is a {given}. Pass a list or an array of real values.")
     return _Dense(array, mask, bfloat16)

@@ -1,10 +1,14 @@
 """Between Arrow and NumPy without a copy. pyarrow's own conversions would import pandas."""
 
+from bisect import bisect_left
+from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from rocstream.errors import CellError, quote
 from rocstream.kernels.jit import Array
 
 _NAMES = ("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64")
@@ -83,12 +87,47 @@ def plain(column: pa.Array) -> pa.Array:
 
 def encoded(column: pa.Array) -> tuple[pa.Array, pa.Array]:
     """The column as codes, which may be null, and the values that they stand for."""
-    if not isinstance(column, pa.DictionaryArray):
-        column = plain(column)
-        if pa.types.is_float16(column.type):
-            column = column.cast(pa.float32())
-        column = column.dictionary_encode()
+    try:
+        if not isinstance(column, pa.DictionaryArray):
+            column = plain(column)
+            if pa.types.is_float16(column.type):
+                column = column.cast(pa.float32())
+            column = column.dictionary_encode()
+        column.validate(full=True)  # kernels index with the codes, and Python decodes the text
+    except pa.ArrowNotImplementedError:
+        raise CellError(f"its type, {column.type}, is not supported. Cast it to text.") from None
+    except (pa.ArrowInvalid, pa.ArrowIndexError):
+        with suppress(pa.ArrowException):
+            as_text(plain(column))
+        raise CellError("its dictionary is damaged. Write the data again.") from None
     return column.indices, column.dictionary
+
+
+def as_text(column: pa.Array) -> pa.Array:
+    """Text or bytes as text that is known to be UTF-8."""
+    raw = column.cast(pa.large_binary())
+    try:
+        return raw.cast(pa.large_string())
+    except pa.ArrowInvalid:
+        row = failing_row(len(raw), lambda n: raw[:n].cast(pa.large_string()))
+        raise CellError(
+            f"{quote(raw[row].as_py())} is not UTF-8 text. Correct the cell or, for a text file, "
+            'name its encoding, as in encoding="cp1252".',
+            row,
+        ) from None
+
+
+def failing_row(n_rows: int, attempt: Callable[[int], object]) -> int:
+    """The first row that Arrow refuses, which it does not tell. `attempt` tries the first n."""
+
+    def fails(row: int) -> bool:
+        try:
+            attempt(row + 1)
+        except pa.ArrowException:
+            return True
+        return False
+
+    return bisect_left(range(n_rows - 1), True, key=fails)
 
 
 def dense_codes(codes: pa.Array, null: int) -> Array:

@@ -2,6 +2,7 @@
 
 import operator
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
 from typing import Any
@@ -23,6 +24,8 @@ _OPERATORS = {
 }
 _CONDITION = re.compile(rf"\s*([^=!<>]+?)\s*({'|'.join(_OPERATORS)})\s*([^\s=<>].*?)\s*", re.DOTALL)
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
+_DATE = re.compile(r"\d{4}-\d\d-\d\d($|[ T])")
+_TIME = pa.timestamp("us")
 
 
 @dataclass(frozen=True)
@@ -49,7 +52,8 @@ class Condition:
     def __str__(self) -> str:
         return f"{self.column} {self.comparison} {self.value}"
 
-    def expression(self, schema: pa.Schema, origin: str) -> Any:
+    def expression(self, schema: pa.Schema, origin: str, untyped: Sequence[str] = ()) -> Any:
+        """`untyped` names the columns that are text only because their source has no types."""
         path = find_path(self.column, schema, origin, "the filter")
         kind = reduce(lambda fields, name: fields.field(name).type, path, schema)
         kind = kind.value_type if pa.types.is_dictionary(kind) else kind
@@ -57,28 +61,33 @@ class Condition:
         equality = compare in (operator.eq, operator.ne)
         if equality and not self.quoted and self.value.lower() == "null":
             return field.is_null() if compare is operator.eq else field.is_valid()
-        if not (is_text(kind) or is_bytes(kind) or pa.types.is_null(kind)):
+        if pa.types.is_null(kind):
+            return field.cast(pa.bool_())
+        if not (is_text(kind) or is_bytes(kind)):
             return compare(field, self._scalar(kind, origin))
-        if equality:
-            equal = reduce(operator.or_, (field == text for text in self._spellings()))
+        if self.quoted:
+            return compare(field, self.value)
+        if equality and path[0] in untyped and (spellings := self._spellings()):
+            equal = compute().match_substring_regex(field, spellings, ignore_case=True)
             return equal if compare is operator.eq else ~equal
-        numeric = not self.quoted and _NUMBER.fullmatch(self.value)
+        if not equality and _DATE.match(self.value):
+            return compare(field.cast(_TIME), self._scalar(_TIME, origin))
+        numeric = not equality and _NUMBER.fullmatch(self.value)
         return compare(field, float(self.value) if numeric else self.value)
 
-    def _spellings(self) -> list[str]:
-        """How a text file may spell the value."""
-        value = self.value
-        if not self.quoted and value.lower() in ("true", "false"):
-            return [value.lower(), value.upper(), value.capitalize()]
-        if not self.quoted and re.fullmatch(r"-?(0|[1-9]\d*)(\.0)?", value):
-            return [value.removesuffix(".0"), value.removesuffix(".0") + ".0"]
-        return [value]
+    def _spellings(self) -> str | None:
+        """A pattern for the ways in which a text file may spell the value. 007 is not 7."""
+        if self.value.lower() in ("true", "false"):
+            return f"^{self.value}$"
+        if not (number := re.fullmatch(r"(-?(?:0|[1-9]\d*))(?:\.(\d*?)0*)?", self.value)):
+            return None
+        return f"^{number[1]}[.,]{number[2]}0*$" if number[2] else f"^{number[1]}([.,]0*)?$"
 
     def _scalar(self, kind: pa.DataType, origin: str) -> pa.Scalar:
         # The column's own type may not hold the value: 2.5 for integers, a time without a zone.
         routes = [[kind]]
         if pa.types.is_timestamp(kind):
-            routes.append([pa.timestamp(kind.unit), kind])
+            routes += [[pa.timestamp(kind.unit, zone), kind] for zone in (None, "UTC")]
         elif pa.types.is_float16(kind):
             routes = [[kind, pa.float32()]]
         elif pa.types.is_integer(kind) or pa.types.is_decimal(kind):

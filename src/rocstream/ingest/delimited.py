@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
-from rocstream.errors import InputError, printable, quote
+from rocstream.errors import CellError, InputError, printable, quote
 from rocstream.ingest import names as naming
 from rocstream.ingest.batch import Batch, Piece, Place, line, reading
 from rocstream.ingest.blocks import (
@@ -25,14 +25,15 @@ from rocstream.ingest.blocks import (
     open_bytes,
     read_head,
 )
-from rocstream.ingest.buffers import compute, values, wrap
+from rocstream.ingest.buffers import as_text, compute, values, wrap
 from rocstream.ingest.files import File
-from rocstream.ingest.numbers import LARGEST_EXACT_INTEGER, has_decimal_commas
+from rocstream.ingest.numbers import LARGEST_EXACT_INTEGER, decimal_mark
 from rocstream.ingest.request import Request
 from rocstream.kernels.text import last_row_end
 
 _DELIMITERS = ",;\t|"
 _MOST_TITLE_LINES = 100
+_FEW_WORDS = 256
 _NUMERIC, _CATEGORICAL = {"score", "weight", "count"}, {"label", "by"}
 _CATEGORY = pa.dictionary(pa.int32(), pa.string())
 
@@ -50,7 +51,7 @@ class _Table:
     def __init__(self, file: File, request: Request, head: bytes) -> None:
         self._file, self._request = file, request
         lines = head.splitlines(keepends=True)[: 2 * _MOST_TITLE_LINES]
-        header, self._delimiter, n_lines = _find_header(lines, request)
+        header, self._delimiter, n_lines = _find_header(lines, request, list(file.partition))
         self.start = Block(head[sum(map(len, lines[:n_lines])) :], n_lines + 1)
         try:
             self._uses = request.select(header, file.name, file.partition)
@@ -59,7 +60,8 @@ class _Table:
                 raise InputError(f"{error} {not_utf8('The header')}") from None
             raise
         self._header = [name if name in self._uses else f"\0{i}" for i, name in enumerate(header)]
-        self._blank = re.compile(rf'^[ \t"{self._delimiter}]+(?=\r?$)'.encode(), re.MULTILINE)
+        empty_cells = rf'(?<![^\r\n])(?:[ \t{self._delimiter}]|"")+(?![^\r\n])'
+        self._blank = re.compile(empty_cells.encode())
         self._sample = b"".join(lines[n_lines:-1])
 
     def row_end(self, block: Block, final: bool) -> int:
@@ -83,8 +85,7 @@ class _Table:
                 if not text.strip():
                     return
                 columns = self._parse_loose(Block(text, block.first_line))
-        rows = Block(text, block.first_line)
-        place = Place(self._file.name, line_of=lambda row: self._line_of(rows, row))
+        place = self._place(Block(text, block.first_line))
         parsed = pa.record_batch({name: _trimmed(column) for name, column in columns.items()})
         batch = self._request.pick(
             parsed, place, self._file.partition, untyped=True, decimal=self._decimal
@@ -94,12 +95,13 @@ class _Table:
 
     @cached_property
     def _decimal(self) -> str | None:
-        """The decimal mark, if it was named or the first rows show a comma for it."""
-        if self._request.decimal or self._delimiter == "," or b"," not in self._sample:
-            return self._request.decimal
+        """The decimal mark, if it was named or the first rows prove it."""
         numeric = [name for name, use in self._uses.items() if use & _NUMERIC]
+        commas = b"," in self._sample and (self._delimiter != "," or b'"' in self._sample)
+        if self._request.decimal or not (numeric and commas):
+            return self._request.decimal
         sample = self._parse(self._sample, dict.fromkeys(numeric, pa.binary()), lambda _: "skip")
-        return "," if any(map(has_decimal_commas, sample.values())) else None
+        return decimal_mark(*sample.values())
 
     def _parse(self, text: bytes, types: dict[str, Any], ragged: Any = None) -> dict[str, pa.Array]:
         table = pyarrow.csv.read_csv(
@@ -133,8 +135,7 @@ class _Table:
         except pa.ArrowInvalid:
             return None
         numeric = [column for column in columns.values() if column.type == pa.float64()]
-        suspect = all(column.null_count for column in numeric or columns.values())
-        if (suspect or not numeric) and self._blank.search(text):
+        if all(map(_has_blank_cell, numeric or columns.values())) and self._blank.search(text):
             return None
         large = any((np.abs(values(c)) >= LARGEST_EXACT_INTEGER).any() for c in numeric)
         return None if large else columns
@@ -154,7 +155,7 @@ class _Table:
                 raise
             row = ragged[0]
             raise InputError(
-                f"{printable(self._file.name)}, {line(self._line_of(block, row.number - 1))}: "
+                f"{self._place(block)(row.number - 1)}: "
                 f"{quote(row.text)} has {row.actual_columns} cells where the header has "
                 f"{row.expected_columns}. Complete or remove the row, and quote any cell that "
                 f"holds {quote(self._delimiter)}."
@@ -162,13 +163,13 @@ class _Table:
         columns = {}
         for name, column in raw.items():
             try:
-                columns[name] = column.cast(pa.string())
-            except pa.ArrowInvalid:
-                cells = [cell or b"" for cell in column.to_pylist()]
-                row = next(i for i, c in enumerate(cells) if "\ufffd" in c.decode(errors="replace"))
-                where = f"{printable(self._file.name)}, {line(self._line_of(block, row))}"
-                raise not_utf8(f"{where}, column {quote(name)},") from None
+                columns[name] = as_text(column).cast(pa.string())
+            except CellError as error:
+                raise self._place(block).error(name, error) from None
         return columns
+
+    def _place(self, block: Block) -> Place:
+        return Place(self._file.name, line_of=lambda row: self._line_of(block, row))
 
     def _line_of(self, block: Block, row: int) -> int:
         """The line on which a block's row starts. Only errors need it."""
@@ -186,10 +187,13 @@ class _Table:
         return number
 
 
-def _find_header(lines: list[bytes], request: Request) -> tuple[list[str], str, int]:
+def _find_header(
+    lines: list[bytes], request: Request, keys: list[str]
+) -> tuple[list[str], str, int]:
     """The header's names, its delimiter, and the number of lines up to its end."""
     text = [raw.decode(errors="replace") for raw in lines]
-    named = [name for name, _ in request.named()]
+    named = [name for name, _ in request.named() if not naming.split(name, keys)[0]]
+    all_named = len(request.named()) == len(request.columns) + len(request.filters)
     best: tuple[tuple[int, int], list[str], str, int] = ((-1, 0), [], ",", 0)
     for first in range(min(len(text), _MOST_TITLE_LINES)):
         for delimiter in _DELIMITERS:
@@ -203,17 +207,23 @@ def _find_header(lines: list[bytes], request: Request) -> tuple[list[str], str, 
             merit = (found + len(request.mentioned(cells)), sum(map(bool, cells)))
             if merit > best[0] if best[0][0] <= 0 else merit[0] > best[0][0]:
                 best = (merit, cells, delimiter, first + reader.line_num)
-        if len(named) == len(request.columns) + len(request.filters) == best[0][0]:
+        if all_named and len(named) == best[0][0]:
             break
     return best[1:]
+
+
+def _has_blank_cell(column: pa.Array) -> bool:
+    if isinstance(column, pa.DictionaryArray):
+        return bool(column.null_count) or _has_blank_cell(column.dictionary)
+    return bool(_trimmed(column).null_count)
 
 
 def _trimmed(column: pa.Array) -> pa.Array:
     """Text without its padding, and null where nothing else is left."""
     if isinstance(column, pa.DictionaryArray):
-        words = column.dictionary.to_pylist()
-        if all(word and word == word.strip().strip('"') for word in words):
-            return column
+        words = column.dictionary[:_FEW_WORDS].to_pylist()
+        if len(words) < _FEW_WORDS and all(w and w == w.strip().strip('"') for w in words):
+            return column  # and pyarrow.compute need not be imported
         return pa.DictionaryArray.from_arrays(column.indices, _trimmed(column.dictionary))
     if column.type != pa.string():
         return column

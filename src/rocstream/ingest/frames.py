@@ -7,7 +7,8 @@ import pyarrow as pa
 
 from rocstream.errors import InputError, quote
 from rocstream.ingest.arrays import as_column
-from rocstream.ingest.batch import BATCH_ROWS, Batch, Piece, Place
+from rocstream.ingest.batch import BATCH_ROWS, Batch, Piece, Place, reading
+from rocstream.ingest.names import matches
 from rocstream.ingest.request import NO_PARTITION, Partition, Request
 
 
@@ -20,7 +21,7 @@ def library(source: Any) -> str:
 
 def is_table(source: Any) -> bool:
     """Whether the source is in memory, and so can be read again and by any thread."""
-    if isinstance(source, pa.RecordBatch | pa.Table | Mapping):
+    if isinstance(source, (pa.RecordBatch, pa.Table, Mapping)):
         return True
     eager = library(source) in ("pandas", "polars") and not hasattr(type(source), "collect")
     return eager and hasattr(type(source), "columns")
@@ -32,11 +33,11 @@ class Table:
     def __init__(self, source: Any, request: Request, origin: str) -> None:
         self._request, self._origin = request, origin
         self._bfloat16: frozenset[str] = frozenset()
-        if not isinstance(source, pa.RecordBatch | pa.Table):
+        if isinstance(source, pa.RecordBatch) and not request.filters:
+            self._batches = [source]
+        else:
             source, self._bfloat16 = _to_table(source, request, origin)
-        elif isinstance(source, pa.Table) or request.filters:
-            source = source.select(list(request.select(source.schema.names, origin)))
-        self._batches = [source] if isinstance(source, pa.RecordBatch) else source.to_batches()
+            self._batches = source.to_batches()
         self.n_rows: int = source.num_rows
 
     def pieces(self, row: int = 0) -> Iterator[Piece]:
@@ -55,14 +56,20 @@ def sliced(
     bfloat16: frozenset[str] = frozenset(),
 ) -> list[Piece]:
     """A decoded batch of any size, as pieces that suit a thread."""
+    if len(batch) <= BATCH_ROWS:
+        return [_picked(batch, request, Place(origin, row), partition, bfloat16)]
+    return [
+        _picked(batch.slice(i, BATCH_ROWS), request, Place(origin, row + i), partition, bfloat16)
+        for i in range(0, len(batch), BATCH_ROWS)
+    ]
 
-    def piece(start: int) -> Iterator[Batch]:
-        part = batch if len(batch) <= BATCH_ROWS else batch.slice(start, BATCH_ROWS)
-        picked = request.pick(part, Place(origin, row + start), partition)
-        picked.bfloat16 = bfloat16
-        yield picked
 
-    return [piece(start) for start in range(0, len(batch) or 1, BATCH_ROWS)]
+def _picked(
+    batch: pa.RecordBatch, request: Request, place: Place, keys: Partition, bfloat16: frozenset[str]
+) -> Iterator[Batch]:
+    picked = request.pick(batch, place, keys)
+    picked.bfloat16 = bfloat16
+    yield picked
 
 
 def stream_of(source: Any, request: Request) -> Any:
@@ -82,18 +89,25 @@ def stream_of(source: Any, request: Request) -> Any:
         except pa.ArrowInvalid:
             return None  # a single column
     request.select(source.schema.names, origin)
-    return iter(source)
+    return _read_stream(source)
+
+
+def _read_stream(reader: pa.RecordBatchReader) -> Iterator[pa.RecordBatch]:
+    with reading("the stream", "Arrow"):
+        yield from reader
 
 
 def _to_table(frame: Any, request: Request, origin: str) -> tuple[pa.Table, frozenset[str]]:
     """Only the wanted columns: the others may be slow or impossible to convert."""
+    if isinstance(frame, pa.RecordBatch | pa.Table):
+        return pa.table(frame.select(list(request.select(frame.schema.names, origin)))), frozenset()
     labels = list(frame if isinstance(frame, Mapping) else frame.columns)
     names = [str(label) for label in labels]
     columns, narrow = {}, set()
-    for name in request.select(names, origin):
+    for name, uses in request.select(names, origin).items():
         columns[name], is_narrow = as_column(frame[labels[names.index(name)]], name)
-        if is_narrow:
-            narrow |= {role for role, column in request.columns.items() if str(column) == name}
+        if is_narrow and "score" in uses:
+            narrow |= {r for r, c in request.columns.items() if name in matches(str(c), names)}
     if len({len(column) for column in columns.values()}) > 1:
         lengths = ", ".join(f"{quote(name)} has {len(c)}" for name, c in columns.items())
         raise InputError(f"The columns differ in length: {lengths}. Pass one value for each row.")

@@ -27,6 +27,10 @@ def _read(file: File, request: Request) -> Iterator[pa.RecordBatch]:
         wanted = request.select(schema.names, file.name, file.partition)
         return pa.ipc.IpcReadOptions(included_fields=list(map(schema.get_field_index, wanted)))
 
+    if file.is_pipe:
+        with open_bytes(file) as stream:
+            yield from pa.ipc.open_stream(stream)
+        return
     with open_bytes(file) as stream:
         has_footer = stream.read(len(MAGIC)) == MAGIC
     if has_footer and not file.compression:

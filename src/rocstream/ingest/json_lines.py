@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import islice
 from typing import Any
 
@@ -15,13 +16,12 @@ from rocstream.ingest.blocks import (
     Block,
     cut_blocks,
     last_line_end,
-    not_utf8,
     open_bytes,
     read_head,
 )
 from rocstream.ingest.buffers import values
 from rocstream.ingest.files import File
-from rocstream.ingest.numbers import LARGEST_EXACT_INTEGER
+from rocstream.ingest.numbers import LARGEST_EXACT_INTEGER, SPARK_VECTOR
 from rocstream.ingest.request import Request
 
 _SAMPLE = 100
@@ -55,7 +55,7 @@ def _batches(block: Block, schema: pa.Schema, file: File, request: Request) -> I
     if columns is None:
         records = list(_records(block, file))
         columns = {name: _column(records, name) for name in schema.names}
-    place = Place(file.name, line_of=lambda row: next(islice(_lines(block), row, None))[0])
+    place = Place(file.name, line_of=lambda row: [n for n, _ in _lines(block)][: row + 1][-1])
     batch = request.pick(pa.record_batch(columns), place, file.partition)
     batch.progress = len(block.text)
     yield batch
@@ -97,12 +97,12 @@ def _records(block: Block, file: File) -> Iterator[dict[str, Any]]:
 
 def _column(records: list[dict[str, Any]], name: str) -> pa.Array:
     cells = [record.get(name) for record in records]
-    try:
-        if len({type(cell) is bool for cell in cells if cell is not None}) < 2:
-            return pa.array(cells)
-    except UnicodeError:
-        raise not_utf8(f"The field {quote(name)}") from None
-    except (pa.ArrowException, OverflowError):
-        pass
-    # Mixed types become text, which each use of a column knows how to read.
-    return pa.array([None if cell is None else str(cell) for cell in cells], pa.string())
+    present = [cell for cell in cells if cell is not None]
+    # Spark leaves out the fields that a dense vector has no use for.
+    vectors = present and all(type(c) is dict and c.keys() >= {"type", "values"} for c in present)
+    if len({type(cell) is bool for cell in present}) < 2:
+        with suppress(pa.ArrowException, OverflowError, UnicodeError):
+            return pa.array(cells, SPARK_VECTOR if vectors else None)
+    # Mixed types become text, which each use of a column knows how to read, or to refuse.
+    text = [None if cell is None else str(cell).encode(errors="surrogatepass") for cell in cells]
+    return pa.array(text, pa.binary()).view(pa.string())

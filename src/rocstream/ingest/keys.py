@@ -74,7 +74,12 @@ def _python_values(dictionary: pa.Array) -> list[Any]:
     kind = dictionary.type
     if pa.types.is_timestamp(kind):
         dictionary = dictionary.cast(pa.timestamp("us", kind.tz), safe=False)
-    found: list[Any] = dictionary.to_pylist()
+    elif pa.types.is_float32(kind):  # through text, so that 0.1 gains no digits
+        dictionary = dictionary.cast(pa.string()).cast(pa.float64())
+    try:
+        found: list[Any] = dictionary.to_pylist()
+    except (OverflowError, ValueError):  # such as a date past the year 9999
+        raise CellError(f"Python cannot hold its values of {kind}. Cast them to text.") from None
     return found if buffers.is_text(kind) else [_plain_value(value) for value in found]
 
 

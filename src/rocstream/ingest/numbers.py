@@ -1,11 +1,13 @@
 """Any column that stands for numbers, as floats with NaN where one is missing."""
 
+from collections.abc import Callable
+
 import numpy as np
 import pyarrow as pa
 
 from rocstream.errors import CellError, quote
 from rocstream.ingest import buffers
-from rocstream.ingest.buffers import compute, values, wrap
+from rocstream.ingest.buffers import compute, wrap
 from rocstream.kernels.jit import Array
 
 LARGEST_EXACT_INTEGER = 2**53
@@ -14,7 +16,15 @@ _NUMBER = r"^-?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)$"
 _SPACES = r"[ '\x{a0}\x{202f}\x{2019}]"
 # A comma that cannot be a thousands separator.
 _DECIMAL_COMMA = r"^\W*(0?,\d|\d+,(\d{1,2}|\d{4,})(\D|$)|\d{4,},\d|[\d.]+\.\d{3},\d)"
-_SPARK_VECTOR = ["type", "size", "indices", "values"]
+_DECIMAL_POINT = r"^\W*(0?\.\d|\d+\.(\d{1,2}|\d{4,})(\D|$)|\d{4,}\.\d|[\d,]+,\d{3}\.\d)"
+SPARK_VECTOR = pa.struct(
+    {
+        "type": pa.int8(),
+        "size": pa.int32(),
+        "indices": pa.list_(pa.int32()),
+        "values": pa.list_(pa.float64()),
+    }
+)
 
 
 def to_floats(column: pa.Array, decimal: str | None, *, logits: bool = False) -> tuple[Array, str]:
@@ -33,8 +43,12 @@ def to_floats(column: pa.Array, decimal: str | None, *, logits: bool = False) ->
     return (floats if valid is None else np.where(valid.view(bool), floats, np.nan)), precision
 
 
-def has_decimal_commas(text: pa.Array) -> bool:
-    return bool(compute().match_substring_regex(text, _DECIMAL_COMMA).true_count)
+def decimal_mark(*columns: pa.Array) -> str | None:
+    """The decimal mark that some cell proves, a comma before a point."""
+    for mark, proof in ((",", _DECIMAL_COMMA), (".", _DECIMAL_POINT)):
+        if any(compute().match_substring_regex(text, proof).true_count for text in columns):
+            return mark
+    return None
 
 
 def parse_numbers(text: pa.Array, decimal: str | None) -> Array:
@@ -60,14 +74,16 @@ def parse_numbers(text: pa.Array, decimal: str | None) -> Array:
 def _cleaned(text: pa.Array, decimal: str | None) -> pa.Array:
     """The cells in the one spelling that Arrow parses, or an error at the first that has none."""
     pc = compute()
-    cells = pc.utf8_lower(pc.utf8_trim(text, ' \t\xa0"+'))
+    cells = pc.utf8_lower(pc.utf8_ltrim(pc.utf8_trim(text, ' \t\r\n\xa0"'), "+"))
     cells = pc.replace_substring(cells, "\N{MINUS SIGN}", "-")
     if pc.ends_with(cells, "%").true_count:
         # Moving the exponent gives the nearest float, which dividing by 100 does not.
         cells = pc.replace_substring_regex(cells, rf"{_SPACES}*%$", "e-2")
-    proven = decimal or pc.match_substring_regex(cells, r",\d{3}[.,]\d").true_count
-    mark = decimal or ("," if has_decimal_commas(cells) else ".")
-    thousands = "." if mark == "," else "," if proven else None
+    mark = decimal or decimal_mark(cells)
+    thousands = {",": ".", ".": ",", None: None}[mark]
+    mark = mark or "."
+    if mark == "," and pc.match_substring_regex(cells, _DECIMAL_POINT).true_count:
+        _refuse(pc.match_substring_regex(cells, r"^-?[1-9]\d{0,2}\.\d{3}$"), text, _either_mark)
     for separator in (thousands and rf"\{thousands}", _SPACES):
         grouped = rf"^-?[1-9]\d{{0,2}}({separator}\d{{3}})+(\{mark}\d*)?(e-2)?$"
         if separator and (fits := pc.match_substring_regex(cells, grouped)).true_count:
@@ -78,14 +94,25 @@ def _cleaned(text: pa.Array, decimal: str | None) -> pa.Array:
     if not odd.true_count:
         return cells
     missing = pc.match_substring_regex(cells, _MISSING)
-    if len(bad := pc.indices_nonzero(pc.and_not(odd, missing))):
-        row = bad[0].as_py()
-        raise CellError(_no_number(text[row].as_py(), decimal), row)
+    _refuse(pc.and_not(odd, missing), text, lambda cell: _no_number(cell, thousands))
     return pc.if_else(missing, pa.nulls(len(cells), cells.type), cells)
 
 
-def _no_number(cell: str, decimal: str | None) -> str:
-    if "," in cell and decimal is None and cell.strip(' "%-').replace(",", "").isdigit():
+def _refuse(bad: pa.Array, text: pa.Array, problem: Callable[[str], str]) -> None:
+    if bad.true_count:
+        row = compute().indices_nonzero(bad)[0].as_py()
+        raise CellError(problem(text[row].as_py()), row)
+
+
+def _either_mark(cell: str) -> str:
+    return (
+        f"the point in {quote(cell)} may be a decimal mark or a thousands separator, since other "
+        "cells have decimal commas and decimal points. Write them all with one mark."
+    )
+
+
+def _no_number(cell: str, thousands: str | None) -> str:
+    if "," in cell and thousands is None and cell.strip(' "%-').replace(",", "").isdigit():
         return (
             f"the comma in {quote(cell)} may be a decimal mark or a thousands separator. "
             'Name the decimal mark with decimal="," or decimal=".".'
@@ -117,12 +144,8 @@ def _decode(column: pa.Array, decimal: str | None, logits: bool) -> tuple[Array,
     if types.is_decimal(kind):  # a direct cast often misses the nearest float
         return parse_numbers(column.cast(pa.string()), "."), "float64"
     if buffers.is_text(kind) or buffers.is_bytes(kind):
-        try:
-            text = column.cast(pa.large_string())
-        except pa.ArrowInvalid:
-            raise CellError("it holds bytes that are not numbers in UTF-8 text.") from None
-        return parse_numbers(text, decimal), "float64"
-    if types.is_struct(kind) and [field.name for field in kind] == _SPARK_VECTOR:
+        return parse_numbers(buffers.as_text(column), decimal), "float64"
+    if types.is_struct(kind) and kind.names == SPARK_VECTOR.names:
         first, second = _spark_pair(column)
     elif types.is_nested(kind) and hasattr(kind, "value_type"):
         first, second = _list_pair(column)
@@ -176,7 +199,7 @@ def _list_pair(lists: pa.Array) -> tuple[pa.Array, pa.Array]:
 
 
 def _spark_pair(vectors: pa.Array) -> tuple[pa.Array, pa.Array]:
-    kind, size, indices, items = (compute().struct_field(vectors, name) for name in _SPARK_VECTOR)
+    kind, size, indices, items = vectors.flatten()
     kinds, stored = buffers.dense_codes(kind, -1), _lengths(items)
     sparse, present = kinds == 0, kinds >= 0
     sizes = np.where(sparse, buffers.dense_codes(size, 0), stored)
@@ -184,8 +207,8 @@ def _spark_pair(vectors: pa.Array) -> tuple[pa.Array, pa.Array]:
     # A sparse vector leaves out its zeros, so a lone value may be either class's.
     lone = sparse & (stored == 1)
     lone_is_first = buffers.dense_codes(_items(indices, 1, lone), -1) == 0
-    last = values(_items(items, 1, stored > 0))
-    before = values(_items(items, 2, stored == 2))
+    last = to_floats(_items(items, 1, stored > 0), None)[0]
+    before = to_floats(_items(items, 2, stored == 2), None)[0]
     first = np.where(stored == 2, before, np.where(lone_is_first, last, 0))
     second = np.where((stored > 0) & ~lone_is_first, last, 0)
     return wrap(first, present), wrap(second, present)

@@ -1,7 +1,6 @@
 """Reads Parquet: each thread decodes whole row groups of its own, a batch at a time."""
 
 from collections.abc import Iterator, Sequence
-from functools import cached_property
 from itertools import accumulate
 from threading import local
 from typing import Any
@@ -12,30 +11,21 @@ import pyarrow.parquet as pq
 from rocstream.errors import InputError
 from rocstream.ingest import names as naming
 from rocstream.ingest.batch import BATCH_ROWS, Batch, Piece, Place, reading
-from rocstream.ingest.buffers import is_bytes, is_text
 from rocstream.ingest.conditions import Condition
 from rocstream.ingest.files import File
-from rocstream.ingest.request import Request
+from rocstream.ingest.request import EXPRESSION, ROW_COUNT, Request
 
 _LOCAL_BUFFER = 1 << 20
+# From this many rows on, text with few distinct values decodes faster as a dictionary.
+_DICTIONARY_ROWS = 4096
 # A remote row group is fetched whole, in a few joined requests, unless its columns pass this.
 _REMOTE_BUFFER = 1 << 24
 
 
-def parquet_pieces(file: File, request: Request, split: bool) -> Iterator[Piece]:
-    """One piece for the file or, with `split`, one for about each batch's worth of row groups."""
-    if not split:
-        yield _whole(file, request)
-        return
+def parquet_pieces(file: File, request: Request) -> Iterator[Piece]:
+    """A piece for about each batch's worth of row groups."""
     reader = ParquetReader(file, request)
-    for groups in reader.runs(BATCH_ROWS):
-        yield reader.batches(groups)
-
-
-def _whole(file: File, request: Request) -> Iterator[Batch]:
-    reader = ParquetReader(file, request)
-    for groups in reader.runs(BATCH_ROWS):
-        yield from reader.batches(groups)
+    yield from map(reader.batches, reader.runs(BATCH_ROWS))
 
 
 class ParquetReader:
@@ -44,19 +34,28 @@ class ParquetReader:
     def __init__(self, file: File, request: Request) -> None:
         self._file, self._request = file, request
         self._threads = local()
-        self._metadata = None
-        self._categories: list[str] = []
+        self._metadata: Any = None
+        self._categories: list[int] = []
         with reading(file.name, "Parquet"):
             self._handle = file.filesystem.open_input_file(file.path)
             first = self._open(whole=False)
-            self._metadata, self._schema = first.metadata, first.schema_arrow
-        uses = request.select(self._schema.names, file.name, file.partition)
-        self._columns = self._leaves(uses)
-        # Text with few distinct values decodes many times faster as a dictionary.
-        for name, use in uses.items():
-            kind = self._schema.field(name).type if use & {"label", "by"} else None
-            if kind is not None and (is_text(kind) or is_bytes(kind)):
-                self._categories.append(name)
+            self._metadata = metadata = first.metadata
+            self._schema = first.schema_arrow
+            uses = request.select(self._schema.names, file.name, file.partition)
+            paths = first.column_paths
+            sizes = [metadata.row_group(i).num_rows for i in range(metadata.num_row_groups)]
+        self._starts = list(accumulate(sizes, initial=0))
+        self._columns = [i for i, path in enumerate(paths) if path[0] in uses]
+        if len(self._columns) > len(uses):
+            self._columns = self._named_fields(paths, uses)
+        if self._starts[-1] >= _DICTIONARY_ROWS:
+            self._categories = [
+                i
+                for i in self._columns
+                if uses[paths[i][0]] & {"label", "by"}
+                and metadata.schema.column(i).physical_type == "BYTE_ARRAY"
+                and not pa.types.is_decimal(self._schema.field(paths[i][0]).type)
+            ]
         if file.is_local and not self._categories:
             self._threads.reader = first
 
@@ -76,9 +75,7 @@ class ParquetReader:
         bytes_a_row = (file.size or 0) / max(self._starts[-1], 1)
         with reading(file.name, "Parquet"):
             reader = self._reader(groups)
-            for decoded in reader.iter_batches(
-                BATCH_ROWS, groups, self._columns, use_threads=False
-            ):
+            for decoded in reader.iter_batches(BATCH_ROWS, groups, self._columns, False):
                 batch = self._request.pick(decoded, Place(file.name, row), file.partition)
                 batch.progress = len(decoded) * bytes_a_row
                 row += len(decoded)
@@ -86,16 +83,10 @@ class ParquetReader:
             if row != self._starts[groups[-1] + 1]:
                 raise OSError("it holds fewer rows than its footer says")
 
-    @cached_property
-    def _starts(self) -> list[int]:
-        metadata: Any = self._metadata
-        if metadata.num_row_groups == 1:
-            return [0, metadata.num_rows]
-        sizes = (metadata.row_group(i).num_rows for i in range(metadata.num_row_groups))
-        return list(accumulate(sizes, initial=0))
-
-    def _open(self, whole: bool) -> pq.ParquetFile:
-        return pq.ParquetFile(
+    def _open(self, whole: bool) -> pq.ParquetReader:
+        # What pq.ParquetFile wraps: that class spends Python time on every column of every file.
+        reader = pq.ParquetReader()
+        reader.open(
             self._handle,
             metadata=self._metadata,
             read_dictionary=self._categories or None,
@@ -103,30 +94,28 @@ class ParquetReader:
             buffer_size=0 if whole else _LOCAL_BUFFER if self._file.is_local else _REMOTE_BUFFER,
             page_checksum_verification=True,
             coerce_int96_timestamp_unit="us",
+            arrow_extensions_enabled=True,
         )
+        return reader
 
-    def _reader(self, groups: list[int]) -> pq.ParquetFile:
+    def _reader(self, groups: list[int]) -> pq.ParquetReader:
         if not self._file.is_local:
-            rows = self._starts[groups[-1] + 1] - self._starts[groups[0]]
-            return self._open(whole=8 * rows <= _REMOTE_BUFFER)
+            chunks = (self._metadata.row_group(g).column(c) for g in groups for c in self._columns)
+            size = sum(chunk.total_compressed_size for chunk in chunks)
+            return self._open(whole=size <= _REMOTE_BUFFER)
         if not hasattr(self._threads, "reader"):
             self._threads.reader = self._open(whole=False)
         return self._threads.reader
 
-    def _leaves(self, uses: dict[str, set[str]]) -> list[str]:
+    def _named_fields(self, paths: list[list[str]], uses: dict[str, set[str]]) -> list[int]:
         """The columns to decode: of a struct, only the fields that are named."""
-        structs = [name for name in uses if pa.types.is_struct(self._schema.field(name).type)]
-        if not structs:
-            return list(uses)
-        whole = {
-            name for name, use in uses.items() if name not in structs or "an expression" in use
-        }
         named = [
-            naming.find_path(name, self._schema, self._file.name, use)
+            list(naming.find_path(name, self._schema, self._file.name, use))
             for name, use in self._request.named()
             if naming.split(name, self._schema.names)[0]
         ]
-        return sorted(whole | {".".join(path) for path in named if path[0] not in whole})
+        named += [[name] for name, use in uses.items() if use & {EXPRESSION, ROW_COUNT}]
+        return [i for i in self._columns if any(paths[i][: len(path)] == path for path in named)]
 
     def _wanted_groups(self) -> Sequence[int]:
         groups = self._file.row_groups
@@ -141,9 +130,8 @@ class ParquetReader:
             try:
                 if isinstance(part, Condition):
                     part = part.expression(self._schema, "")
-                kinds = [
-                    self._schema.field(n).type for n in naming.mentioned(part, self._schema.names)
-                ]
+                names = naming.mentioned(part, self._schema.names)
+                kinds = [field.type for field in self._schema if field.name in names]
                 # Statistics leave out NaN, so they cannot rule out rows of a float column.
                 if not any(pa.types.is_floating(k) or pa.types.is_nested(k) for k in kinds):
                     fragment = fragment.subset(filter=part, schema=self._schema)

@@ -10,7 +10,7 @@ import pyarrow as pa
 from rocstream.errors import InputError, quote
 from rocstream.ingest import names as naming
 from rocstream.ingest.batch import Batch, Place
-from rocstream.ingest.buffers import compute, values, wrap
+from rocstream.ingest.buffers import compute, plain, values, wrap
 from rocstream.ingest.conditions import Condition
 from rocstream.ingest.expressions import Formula
 from rocstream.options import ROLES, Options
@@ -18,6 +18,8 @@ from rocstream.options import ROLES, Options
 # The values of a file's partition keys, each as an array of one.
 Partition = Mapping[str, pa.Array]
 NO_PARTITION: Partition = {}
+# The uses of a column that no role or condition names.
+EXPRESSION, ROW_COUNT = "an expression", "the row count"
 
 
 def by_role(index: int) -> str:
@@ -37,6 +39,7 @@ class Request:
     encoding: str | None = None
     decimal: str | None = None
     _plans: list[tuple[pa.Schema, "_Plan"]] = field(default_factory=list, init=False)
+    _last_uses: tuple[list[str], dict[str, set[str]]] | None = field(default=None, init=False)
 
     @classmethod
     def of(cls, options: Options, filter: Any = None) -> "Request":
@@ -63,16 +66,9 @@ class Request:
         self, names: Sequence[str], origin: str, partition: Partition = NO_PARTITION
     ) -> dict[str, set[str]]:
         """The columns to read among `names`, each with its uses."""
-        known = [*names, *(key for key in partition if key not in names)]
-        uses: dict[str, set[str]] = {}
-        for name, use in self.named():
-            uses.setdefault(naming.find(name, known, origin, use)[0], set()).add(use)
-        for name in self.mentioned(known):
-            uses.setdefault(naming.find(name, known, origin, "")[0], set()).add("an expression")
-        for key in partition:
-            if key not in names:
-                uses.pop(key, None)
-        return uses or {name: {"the row count"} for name in names[:1]}
+        uses = self._uses(names, origin, partition)
+        own = {name: use for name, use in uses.items() if name in names} if partition else uses
+        return own or {name: {ROW_COUNT} for name in names[:1]}
 
     def pick(
         self,
@@ -84,11 +80,13 @@ class Request:
         decimal: str | None = None,
     ) -> Batch:
         """Filter a batch, and take from it the column for each role."""
-        constants = self._used_keys(partition, batch) if partition else []
-        for key in constants:
-            codes = wrap(np.zeros(len(batch), np.int8))
-            batch = batch.append_column(key, pa.DictionaryArray.from_arrays(codes, partition[key]))
-        schema = batch.schema
+        schema, constants = batch.schema, []
+        if partition:
+            own = schema.names
+            constants = [key for key in self._uses(own, place.origin, partition) if key not in own]
+            for key in constants:
+                batch = batch.append_column(key, _repeated(partition[key], len(batch)))
+            schema = batch.schema
         for known, plan in self._plans:
             if known.equals(schema) and plan.untyped == untyped:
                 break
@@ -107,16 +105,20 @@ class Request:
                 mask = _formula(part, keys.schema, "", list(partition))(keys, Place(""), None)
             except InputError:
                 continue  # it needs the file's own columns
-            if not mask[0].as_py():
+            if pa.types.is_boolean(mask.type) and not mask.true_count:
                 return True
         return False
 
-    def _used_keys(self, partition: Partition, batch: pa.RecordBatch) -> list[str]:
-        own = batch.schema.names
-        known = [*own, *(key for key in partition if key not in own)]
-        used = {match for name, _ in self.named() for match in naming.split(name, known)[0]}
-        used.update(self.mentioned(known))
-        return [key for key in known[len(own) :] if key in used]
+    def _uses(self, names: Sequence[str], origin: str, partition: Partition) -> dict[str, set[str]]:
+        """The wanted columns and partition keys. Most files repeat the last one's answer."""
+        known, last = [*names, *(key for key in partition if key not in names)], self._last_uses
+        if last is not None and last[0] == known:
+            return last[1]
+        uses: dict[str, set[str]] = {}
+        for name, use in (*self.named(), *((name, EXPRESSION) for name in self.mentioned(known))):
+            uses.setdefault(naming.find(name, known, origin, use)[0], set()).add(use)
+        self._last_uses = known, uses
+        return uses
 
 
 class _Plan:
@@ -150,8 +152,14 @@ class _Plan:
 
 
 def _formula(part: Any, schema: pa.Schema, origin: str, untyped: Sequence[str]) -> Formula:
-    expression = part.expression(schema, origin) if isinstance(part, Condition) else part
+    expression = part.expression(schema, origin, untyped) if isinstance(part, Condition) else part
     return Formula(expression, schema, untyped)
+
+
+def _repeated(value: pa.Array, n_rows: int) -> pa.Array:
+    if value.null_count:
+        return pa.nulls(n_rows, value.type)
+    return pa.DictionaryArray.from_arrays(wrap(np.zeros(n_rows, np.int32)), value, safe=False)
 
 
 def _filtered(batch: pa.RecordBatch, mask: pa.Array, place: Place) -> tuple[pa.RecordBatch, Place]:
@@ -170,7 +178,7 @@ def _filtered(batch: pa.RecordBatch, mask: pa.Array, place: Place) -> tuple[pa.R
 
 
 def _filterable(column: pa.Array) -> pa.Array:
-    return column.cast(pa.large_string()) if pa.types.is_string_view(column.type) else column
+    return column if isinstance(column, pa.DictionaryArray) else plain(column)
 
 
 def _filters(given: Any) -> tuple[Any, ...]:

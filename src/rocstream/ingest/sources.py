@@ -1,24 +1,29 @@
 """Turns whatever a user passes as a source into pieces of work."""
 
+import codecs
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain
+from functools import cache
+from itertools import chain, islice
 from typing import Any
 
 import pyarrow as pa
 
-from rocstream.errors import InputError, quote
+from rocstream.errors import InputError
 from rocstream.ingest import frames, ipc
-from rocstream.ingest.batch import BATCH_ROWS, Piece, reading
-from rocstream.ingest.blocks import STANDARD_INPUT, open_bytes
+from rocstream.ingest.batch import BATCH_ROWS, Batch, Piece, reading
+from rocstream.ingest.blocks import not_supported, open_bytes
 from rocstream.ingest.files import File, list_files
+from rocstream.ingest.joined import joined
 from rocstream.ingest.request import Request
 
 _PATH = (str, os.PathLike)
+STANDARD_INPUT = "-"
+_RUN_BYTES = 1 << 19
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Source:
     """Rows to read. `pieces` takes the number of threads that will share them."""
 
@@ -59,7 +64,7 @@ def open_source(source: Any, request: Request, filesystem: Any = None) -> Source
         and not hasattr(source, "shape")
     ):
         items = iter(source)
-        first = [item for _, item in zip(range(1), items, strict=False)]
+        first = list(islice(items, 1))
         if first and isinstance(first[0], _PATH):  # such as Path.glob()
             paths = [*first, *items]
             if all(isinstance(path, _PATH) for path in paths):
@@ -72,28 +77,56 @@ def open_source(source: Any, request: Request, filesystem: Any = None) -> Source
 
 
 def file_source(files: Sequence[File], request: Request) -> Source:
-    files = [file for file in files if not request.rules_out(file.partition)]
+    if request.filters:
+        folders = {id(file.partition): file.partition for file in files}
+        ruled_out = {key for key, partition in folders.items() if request.rules_out(partition)}
+        files = [file for file in files if id(file.partition) not in ruled_out]
     total = sum(file.size or 0 for file in files)
 
+    def batches(run: list[File]) -> Iterator[Batch]:
+        for file in run:
+            for piece in _file_pieces(file, request):
+                yield from piece
+
     def pieces(threads: int) -> Iterator[Piece]:
-        for file in files:
+        for run in _runs(files):
             # A file is shared out only where it would hold up the rest.
-            large = len(files) < 4 * threads or (file.size or 0) * 4 * threads > total
-            kind = file.format or _format_by_content(file)
-            if kind == "Parquet":
-                from rocstream.ingest.parquet import parquet_pieces
-
-                yield from parquet_pieces(file, request, split=large)
-            elif large:
-                yield from _reader(kind)(file, request)
+            if len(run) > 1:
+                yield joined(batches(run))
+            elif len(files) < 4 * threads or (run[0].size or 0) * 4 * threads > total:
+                yield from _file_pieces(run[0], request)
             else:
-                yield chain.from_iterable(_reader(kind)(file, request))
+                yield batches(run)
 
-    repeatable = all(file.size is not None or file.format == "Parquet" for file in files)
+    repeatable = not any(file.is_pipe for file in files)
     return Source(pieces, repeatable, files)
 
 
+def _runs(files: Sequence[File]) -> Iterator[list[File]]:
+    """Each file alone, but small local ones together. A remote one is mostly waiting."""
+    run: list[File] = []
+    room = 0
+    for file in files:
+        size = file.size if file.size and file.is_local else _RUN_BYTES + 1
+        if size > room:
+            yield from [run] if run else []
+            run, room = [], _RUN_BYTES
+        run.append(file)
+        room -= size
+    yield from [run] if run else []
+
+
+def _file_pieces(file: File, request: Request) -> Iterator[Piece]:
+    return _reader(file.format or _format_by_content(file))(file, request)
+
+
+@cache
 def _reader(kind: str) -> Callable[[File, Request], Iterator[Piece]]:
+    """Each is imported when it is needed, since pyarrow's readers are slow to load."""
+    if kind == "Parquet":
+        from rocstream.ingest.parquet import parquet_pieces
+
+        return parquet_pieces
     if kind == "CSV":
         from rocstream.ingest.delimited import delimited_pieces
 
@@ -106,28 +139,30 @@ def _reader(kind: str) -> Callable[[File, Request], Iterator[Piece]]:
 
 
 def _format_by_content(file: File) -> str:
-    if file.size is None:
+    if file.is_pipe:
         return "CSV"
     with reading(file.name, "data"), open_bytes(file) as stream:
-        start = stream.read(8)
-    if start.startswith((b"PK\3\4", b"\xfd7zXZ", b"\xd0\xcf\x11\xe0", b"ORC", b"Obj\1")):
-        raise InputError(
-            f"{quote(file.name)} is a workbook, an archive or another format that rocstream does "
-            "not read. Unpack it, or save it as CSV or Parquet."
-        )
+        start = stream.read(64).removeprefix(codecs.BOM_UTF8).lstrip()
+    if start.startswith((b"PK\3\4", b"\x1f\x8b", b"\xd0\xcf\x11\xe0", b"ORC\n", b"Obj\1")):
+        raise not_supported(file)
     starts = {b"PAR1": "Parquet", ipc.MAGIC: "Arrow", b"\xff" * 4: "Arrow", b"{": "JSON Lines"}
     return next((kind for magic, kind in starts.items() if start.startswith(magic)), "CSV")
 
 
 def _table_pieces(tables: Iterable[Any], request: Request) -> Iterator[Piece]:
     row = 0
+    for table in _flattened(tables, request):
+        selected = frames.Table(table, request, "the stream")
+        yield from selected.pieces(row)
+        row += selected.n_rows
+
+
+def _flattened(tables: Iterable[Any], request: Request) -> Iterator[Any]:
     for table in tables:
         if frames.is_table(table):
-            selected = frames.Table(table, request, "the stream")
-            yield from selected.pieces(row)
-            row += selected.n_rows
+            yield table
         elif (stream := frames.stream_of(table, request)) is not None:
-            yield from _table_pieces(stream, request)
+            yield from stream
         else:
             raise _not_a_source(table)
 
@@ -159,7 +194,7 @@ def _parquet_files(source: Any, dataset: Any) -> list[File] | None:
         fragments = list(source.get_fragments())
     except ValueError:
         return None  # it carries a filter that only its scanner knows
-    files = []
+    files = {}
     for fragment in fragments:
         if fragment.filesystem is None:
             return None
@@ -175,10 +210,9 @@ def _parquet_files(source: Any, dataset: Any) -> list[File] | None:
         with reading(fragment.path, "Parquet"):
             groups = [group.id for group in fragment.row_groups]
         path = fragment.path
-        files.append(
-            File(fragment.filesystem, path, path, None, None, partition, groups, "Parquet")
-        )
-    return files
+        file = File(fragment.filesystem, path, path, None, None, partition, groups, "Parquet")
+        files[path, *groups] = file
+    return list(files.values())
 
 
 def _not_a_source(source: Any) -> InputError:
