@@ -97,7 +97,10 @@ def _is_arrow_series(array: Any) -> bool:
 
 
 def _from_list(items: Sequence[Any]) -> Array:
-    array = np.asarray(items)
+    try:
+        array = np.asarray(items)
+    except ValueError:  # such as pairs with a None among them
+        return np.fromiter(items, object)
     # NumPy would spell a NaN among text as "nan", and round large integers beside small ones.
     large = array.dtype == np.float64 and (np.abs(array) >= LARGEST_EXACT_INTEGER).any()
     return np.array(items, object) if large or array.dtype.kind in "SU" else array

@@ -80,9 +80,16 @@ def plain(column: pa.Array) -> pa.Array:
         return plain(compute().run_end_decode(column))
     if isinstance(column, pa.DictionaryArray):
         return plain(column.dictionary).take(column.indices)
-    if pa.types.is_string_view(column.type):
-        return column.cast(pa.large_string())
-    return column.cast(pa.large_binary()) if pa.types.is_binary_view(column.type) else column
+    return column.cast(_without_views(column.type)) if "_view" in str(column.type) else column
+
+
+def _without_views(kind: pa.DataType) -> pa.DataType:
+    if pa.types.is_struct(kind):
+        return pa.struct([field.with_type(_without_views(field.type)) for field in kind])
+    if isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType):
+        return pa.large_list(_without_views(kind.value_type))
+    views = {pa.string_view().id: pa.large_string(), pa.binary_view().id: pa.large_binary()}
+    return views.get(kind.id, kind)
 
 
 def encoded(column: pa.Array) -> tuple[pa.Array, pa.Array]:

@@ -56,7 +56,9 @@ class Condition:
         """`untyped` names the columns that are text only because their source has no types."""
         path = find_path(self.column, schema, origin, "the filter")
         kind = reduce(lambda fields, name: fields.field(name).type, path, schema)
-        kind = kind.value_type if pa.types.is_dictionary(kind) else kind
+        kind = (
+            kind.value_type if isinstance(kind, pa.DictionaryType | pa.RunEndEncodedType) else kind
+        )
         field, compare = compute().field(*path), _OPERATORS[self.comparison]
         equality = compare in (operator.eq, operator.ne)
         if equality and not self.quoted and self.value.lower() == "null":

@@ -6,6 +6,7 @@ No type is inferred: a column is parsed as numbers if that is its use, and is te
 import csv
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
@@ -104,6 +105,8 @@ class _Table:
         return decimal_mark(*sample.values())
 
     def _parse(self, text: bytes, types: dict[str, Any], ragged: Any = None) -> dict[str, pa.Array]:
+        if ragged:  # pyarrow decodes a row strictly to show it to the handler
+            text = text.decode(errors="replace").encode()
         table = pyarrow.csv.read_csv(
             pa.BufferReader(text),
             pyarrow.csv.ReadOptions(
@@ -115,7 +118,7 @@ class _Table:
                 include_columns=list(types),
                 null_values=[""],
                 strings_can_be_null=True,
-                decimal_point="." if ragged else self._decimal or ".",
+                decimal_point=(None if ragged else self._decimal) or ".",
             ),
         )
         return {name: table.column(name).combine_chunks() for name in types}
@@ -142,24 +145,12 @@ class _Table:
 
     def _parse_loose(self, block: Block) -> dict[str, pa.Array]:
         """Every wanted column as text, or an error that names the line."""
-        ragged: list[Any] = []
-
-        def refuse(row: Any) -> str:
-            ragged.append(row)
-            return "error"
-
+        types = dict.fromkeys(self._uses, pa.binary())
         try:
-            raw = self._parse(block.text, dict.fromkeys(self._uses, pa.binary()), refuse)
+            raw = self._parse(block.text, types)
         except pa.ArrowInvalid:
-            if not ragged:
-                raise
-            row = ragged[0]
-            raise InputError(
-                f"{self._place(block)(row.number - 1)}: "
-                f"{quote(row.text)} has {row.actual_columns} cells where the header has "
-                f"{row.expected_columns}. Complete or remove the row, and quote any cell that "
-                f"holds {quote(self._delimiter)}."
-            ) from None
+            self._refuse_ragged_row(block, types)
+            raise
         columns = {}
         for name, column in raw.items():
             try:
@@ -167,6 +158,23 @@ class _Table:
             except CellError as error:
                 raise self._place(block).error(name, error) from None
         return columns
+
+    def _refuse_ragged_row(self, block: Block, types: dict[str, Any]) -> None:
+        ragged: list[Any] = []
+
+        def stop(row: Any) -> str:
+            ragged.append(row)
+            return "error"
+
+        with suppress(pa.ArrowInvalid):
+            self._parse(block.text, types, stop)
+        for row in ragged:
+            raise InputError(
+                f"{self._place(block)(row.number - 1)}: {quote(row.text)} has "
+                f"{row.actual_columns} cells where the header has {row.expected_columns}. "
+                "Complete or remove the row, and quote any cell that holds "
+                f"{quote(self._delimiter)}."
+            ) from None
 
     def _place(self, block: Block) -> Place:
         return Place(self._file.name, line_of=lambda row: self._line_of(block, row))

@@ -16,10 +16,13 @@ MAGIC = b"ARROW1"
 def ipc_pieces(file: File, request: Request) -> Iterator[Piece]:
     row = 0
     with reading(file.name, "Arrow"):
-        for batch in _read(file, request):
-            batch.validate(full=True)  # the format has no checksums, and its offsets are trusted
-            yield from sliced(batch, request, file.name, row, file.partition)
-            row += len(batch)
+        try:
+            for batch in _read(file, request):
+                batch.validate(full=True)  # the format has no checksums, and offsets are trusted
+                yield from sliced(batch, request, file.name, row, file.partition)
+                row += len(batch)
+        except pa.ArrowMemoryError as error:  # a damaged length can be any number
+            raise OSError(f"one of its batches does not fit in memory ({error})") from error
 
 
 def _read(file: File, request: Request) -> Iterator[pa.RecordBatch]:

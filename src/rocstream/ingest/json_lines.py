@@ -21,6 +21,7 @@ from rocstream.ingest.blocks import (
 )
 from rocstream.ingest.buffers import values
 from rocstream.ingest.files import File
+from rocstream.ingest.names import split
 from rocstream.ingest.numbers import LARGEST_EXACT_INTEGER, SPARK_VECTOR
 from rocstream.ingest.request import Request
 
@@ -36,18 +37,21 @@ def json_pieces(file: File, request: Request) -> Iterator[Piece]:
 
 
 def _schema(block: Block, file: File, request: Request) -> pa.Schema:
-    for size in (_SAMPLE, None):  # a writer may leave out a field where it is null
-        records = list(islice(_records(block, file), size))
-        try:
-            names = list({name: None for record in records for name in record})
-            uses = request.select(names, file.name, file.partition)
-            break
-        except InputError:
-            if size is None:
-                raise
+    records = list(islice(_records(block, file), _SAMPLE))
+    named = [name for name, _ in request.named() if not split(name, list(file.partition))[0]]
+    if not all(any(_has(record, name) for record in records) for name in named):
+        records = list(_records(block, file))  # a writer may leave out a field where it is null
+    names = list({name: None for record in records for name in record})
+    uses = request.select(names, file.name, file.partition)
     types = {name: _column(records, name).type for name in uses}
     numeric = [name for name, use in uses.items() if use <= {"score", "weight", "count"}]
     return pa.schema(types | {name: pa.float64() for name in numeric if types[name] == pa.int64()})
+
+
+def _has(record: Any, name: str) -> bool:
+    """Whether the record has a value for a name such as "a.b"."""
+    found, rest = split(name, list(record)) if isinstance(record, dict) else ([], "")
+    return any(_has(record[key], rest) if rest else record[key] is not None for key in found)
 
 
 def _batches(block: Block, schema: pa.Schema, file: File, request: Request) -> Iterator[Batch]:

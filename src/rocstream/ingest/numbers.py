@@ -145,7 +145,7 @@ def _decode(column: pa.Array, decimal: str | None, logits: bool) -> tuple[Array,
         return parse_numbers(column.cast(pa.string()), "."), "float64"
     if buffers.is_text(kind) or buffers.is_bytes(kind):
         return parse_numbers(buffers.as_text(column), decimal), "float64"
-    if types.is_struct(kind) and kind.names == SPARK_VECTOR.names:
+    if types.is_struct(kind) and _outline(kind) == _outline(SPARK_VECTOR):
         first, second = _spark_pair(column)
     elif types.is_nested(kind) and hasattr(kind, "value_type"):
         first, second = _list_pair(column)
@@ -156,6 +156,10 @@ def _decode(column: pa.Array, decimal: str | None, logits: bool) -> tuple[Array,
     if logits:
         _check_logit_pair(to_floats(first, decimal)[0], floats)
     return floats, precision
+
+
+def _outline(struct: pa.StructType) -> list[tuple[str, bool]]:
+    return [(field.name, pa.types.is_integer(field.type)) for field in struct]
 
 
 def _check_logit_pair(first: Array, second: Array) -> None:

@@ -130,12 +130,15 @@ class _Plan:
         self.untyped = untyped
         loose = schema.names if untyped else keys
         self._filters = [_formula(part, schema, origin, loose) for part in request.filters]
-        self._columns: dict[str, Formula | tuple[str, ...]] = {
-            role: naming.find_path(column, schema, origin, role.partition(":")[0])
-            if isinstance(column, str)
-            else Formula(column, schema, loose)
-            for role, column in request.columns.items()
-        }
+        self._columns: dict[str, Formula | tuple[str, ...]] = {}
+        for role, column in request.columns.items():
+            if isinstance(column, str):
+                path = naming.find_path(column, schema, origin, role.partition(":")[0])
+                if not pa.types.is_run_end_encoded(schema.field(path[0]).type):
+                    self._columns[role] = path
+                    continue
+                column = compute().field(*path)  # which decodes it
+            self._columns[role] = Formula(column, schema, loose)
 
     def pick(self, batch: pa.RecordBatch, place: Place, decimal: str | None) -> Batch:
         for formula in self._filters:

@@ -77,10 +77,7 @@ def open_source(source: Any, request: Request, filesystem: Any = None) -> Source
 
 
 def file_source(files: Sequence[File], request: Request) -> Source:
-    if request.filters:
-        folders = {id(file.partition): file.partition for file in files}
-        ruled_out = {key for key, partition in folders.items() if request.rules_out(partition)}
-        files = [file for file in files if id(file.partition) not in ruled_out]
+    files = _not_ruled_out(files, request) if request.filters else files
     total = sum(file.size or 0 for file in files)
 
     def batches(run: list[File]) -> Iterator[Batch]:
@@ -100,6 +97,23 @@ def file_source(files: Sequence[File], request: Request) -> Source:
 
     repeatable = not any(file.is_pipe for file in files)
     return Source(pieces, repeatable, files)
+
+
+def _not_ruled_out(files: Sequence[File], request: Request) -> list[File]:
+    """The files whose partition keys may pass the filter.
+
+    A file's own column wins over a key. So a key decides nothing where it is null, or the same for
+    all files, as is that of a folder above them such as "country=all".
+    """
+    folders = {id(file.partition): file.partition for file in files}
+    first = files[0].partition if files else {}
+    varying = {key for keys in folders.values() for key in keys if keys[key] != first.get(key)}
+    ruled_out = {
+        folder
+        for folder, keys in folders.items()
+        if request.rules_out({k: v for k, v in keys.items() if k in varying and not v.null_count})
+    }
+    return [file for file in files if id(file.partition) not in ruled_out]
 
 
 def _runs(files: Sequence[File]) -> Iterator[list[File]]:
