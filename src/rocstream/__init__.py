@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from rocstream.metrics.confusion import Confusion
     from rocstream.metrics.cost import CostCurve
     from rocstream.metrics.estimate import Estimate, Interval
+    from rocstream.monitor import Monitor
     from rocstream.paired import compare
     from rocstream.stream import evaluate_stream
 
@@ -30,6 +31,7 @@ __all__ = [
     "Evaluator",
     "InputError",
     "Interval",
+    "Monitor",
     "RocstreamError",
     "compare",
     "evaluate",
@@ -47,6 +49,7 @@ _HOMES = {
     "Evaluation": "evaluation",
     "Evaluator": "evaluator",
     "Interval": "metrics.estimate",
+    "Monitor": "monitor",
     "compare": "paired",
     "evaluate": "evaluator",
     "evaluate_stream": "stream",
