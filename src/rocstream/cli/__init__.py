@@ -6,7 +6,7 @@ import sys
 import typer
 
 from rocstream import __version__
-from rocstream.cli import compare, demo, evaluate, saved
+from rocstream.cli import compare, demo, evaluate, monitor, saved
 from rocstream.cli.flags import as_flags
 from rocstream.errors import RocstreamError
 
@@ -18,7 +18,14 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (evaluate.evaluate, compare.compare, saved.merge, saved.show, demo.demo):
+for command in (
+    evaluate.evaluate,
+    compare.compare,
+    saved.merge,
+    saved.show,
+    monitor.monitor,
+    demo.demo,
+):
     app.command()(command)
 
 
