@@ -138,9 +138,19 @@ def test_nan_and_empty_input_fail():
 
 @pytest.mark.parametrize(
     "rule",
-    ["__import__('os').getcwd() > 0", "roc_auc", "roc_auc == 1", "auc > 0.5", "roc_auc > nan", [],
-     "difference.roc_auc > 0", "roc_auc > 0 in every slice", "brier(view=1) < 1", "roc_auc > 0 or 1"],
-)  # fmt: skip
+    [
+        "__import__('os').getcwd() > 0",
+        "roc_auc",
+        "roc_auc == 1",
+        "auc > 0.5",
+        "roc_auc > nan",
+        "roc_auc > 0 or 1",
+        "difference.roc_auc > 0",
+        "roc_auc > 0 in every slice",
+        "brier(view=1) < 1",
+        [],
+    ],
+)
 def test_bad_rules(rule):
     with pytest.raises(rs.InputError):
         rs.evaluate([0, 1], [0.1, 0.2]).check(rule)

@@ -115,7 +115,7 @@ def test_a_perfect_model_leaves_doubt():
 @pytest.mark.parametrize("curve", ["roc", "pr", "cost"])
 def test_bands_cover_the_true_curve(curve):
     truth = population().band(curve, draws=10).value[10:-10]
-    bands = [draw(2_000, seed, weighted=False).band(curve, draws=100) for seed in range(40)]
+    bands = [draw(2_000, seed, weighted=False).band(curve, draws=200) for seed in range(100)]
     inside = [(band.low[10:-10] <= truth) & (truth <= band.high[10:-10]) for band in bands]
     assert 0.88 < np.mean(inside) < 0.99
 

@@ -52,7 +52,7 @@ def test_many_cold_starts_share_a_cache_that_survives_damage(tmp_path):
     for process in [start(JOB, *order, NUMBA_CACHE_DIR=tmp_path) for order in orders]:
         assert output(process) == 2 * ANSWER
     assert output(start(JOB, "f4", "f8", NUMBA_CACHE_DIR=tmp_path)) == 2 * ANSWER
-    damaged = [*tmp_path.rglob("*has_nan*.nbi"), *tmp_path.rglob("*classify*.nbc")]
+    damaged = [*tmp_path.rglob("*find_extent*.nbi"), *tmp_path.rglob("*classify*.nbc")]
     assert len(damaged) == 4
     for file in damaged:
         file.write_bytes(file.read_bytes()[:100])
@@ -63,9 +63,8 @@ def test_many_cold_starts_share_a_cache_that_survives_damage(tmp_path):
 def test_kernels_stay_in_bounds(tmp_path):
     chosen = "sorting_and_hashing or exact_sort or counter_that or leave_the or declared_thresholds"
     chosen += " or one_shot_source or mixed_float or unlabelled_rows or each_segment"
-    files = [
-        f"tests/test_{n}.py" for n in "properties stream compare exact labels measures".split()
-    ]  # noqa: SIM905
+    names = ["properties", "stream", "compare", "exact", "labels", "measures"]
+    files = [f"tests/test_{name}.py" for name in names]
     subprocess.run(
         [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", *files, "-k", chosen],
         cwd=ROOT,

@@ -235,7 +235,7 @@ def test_a_comparison_shows_paired_differences_and_overlays_the_models(visit, ro
 
 def test_a_difference_that_binning_could_explain_gets_no_verdict(visit, rows):
     c = rs.compare(rows, scores=["old", "new"], bins=[0.5])
-    assert c.difference("new", "old").p_value < 0.05
+    assert c.difference("new", "old").p_value == 1
     auc = visit(c).inner_text(".differences .card")
     assert "not clear" in auc
     assert "binning error" in auc

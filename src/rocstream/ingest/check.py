@@ -1,5 +1,6 @@
 """Checks a batch, and turns it into rows that are safe to fold."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
@@ -14,9 +15,8 @@ from rocstream.ingest.numbers import to_floats
 from rocstream.ingest.request import Request, by_role
 from rocstream.kernels.jit import Array
 from rocstream.kernels.layout import DROPPED, IDLE_NEGATIVE, POSITIVE
-from rocstream.kernels.rows import has_nan, is_positive_and_finite
 from rocstream.options import Options
-from rocstream.state.rows import Rows
+from rocstream.state.rows import Rows, extent_of
 
 T = TypeVar("T")
 
@@ -47,16 +47,21 @@ class Checker:
             return to_floats(column, batch.decimal, logits=options.logits)
 
         scores = [self._read(batch, role, floats) for role in score_roles]
-        for role, (score, _) in zip(score_roles, scores, strict=True):
-            if has_nan(score):
+        if options.lower_is_positive:
+            scores = [(-score, precision) for score, precision in scores]
+        extents = [extent_of(score) for score, _ in scores]
+        for role, (score, _), (low, high) in zip(score_roles, scores, extents, strict=True):
+            if math.isnan(low) or math.isnan(high):
                 self._drop_missing(batch, role, score, classes)
                 complete = False
         amounts: dict[str, Array] = {}
         for role in ("weight", "count"):
             if role in columns:
-                amount = self._read(batch, role, floats)[0].astype(np.float64, copy=False)
+                amount = self._read(batch, role, floats)[0]
+                low, high = extent_of(amount)
+                amount = amount.astype(np.float64, copy=False)
                 whole = role == "weight" or (amount == np.floor(amount)).all()
-                if not (whole and is_positive_and_finite(amount)):
+                if not (whole and low > 0 and high < math.inf):
                     amount, complete = self._checked(batch, role, amount, classes), False
                 amounts[role] = amount
         if not complete:
@@ -74,15 +79,16 @@ class Checker:
         return [
             Rows(
                 classes,
-                -score if options.lower_is_positive else score,
+                score,
                 "bfloat16" if role in batch.bfloat16 else precision,
                 amounts.get("weight"),
                 amounts.get("count"),
                 complete,
                 codes,
                 keys,
+                extent if complete else None,
             )
-            for role, (score, precision) in zip(score_roles, scores, strict=True)
+            for role, (score, precision), extent in zip(score_roles, scores, extents, strict=True)
         ]
 
     def _read(self, batch: Batch, role: str, reader: Callable[[pa.Array], T]) -> T:

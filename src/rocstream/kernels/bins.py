@@ -6,59 +6,83 @@ A stack of histograms is their bins end to end, the offset at which each starts,
 import numpy as np
 
 from rocstream.kernels.grid import fit, key_at, levels_to_drop
-from rocstream.kernels.jit import Array, helper, kernel
+from rocstream.kernels.jit import Array, helper, kernel, routine
 from rocstream.kernels.layout import KEY, MASS, SCORE, SQUARES
 
-_LAST = 2**63 - 1
+
+@helper
+def _copy(source: Array, i: int, out: Array, n: int) -> None:
+    out[n, KEY], out[n, SCORE] = source[i, KEY], source[i, SCORE]
+    out[n, MASS], out[n, MASS + 1] = source[i, MASS], source[i, MASS + 1]
+    if out.shape[1] > SQUARES:
+        out[n, SQUARES], out[n, SQUARES + 1] = source[i, SQUARES], source[i, SQUARES + 1]
 
 
 @helper
-def _keys_at(bins: Array, old_level: int, level: int, keys: Array) -> None:
-    tags = bins.view(np.int64)
+def _pour(source: Array, i: int, out: Array, n: int) -> None:
+    """Add one bin to another that covers it."""
+    out[n, SCORE] = source[i, SCORE] if out[n, SCORE] == source[i, SCORE] else np.nan
+    out[n, MASS] += source[i, MASS]
+    out[n, MASS + 1] += source[i, MASS + 1]
+    if out.shape[1] > SQUARES:
+        out[n, SQUARES] += source[i, SQUARES]
+        out[n, SQUARES + 1] += source[i, SQUARES + 1]
+
+
+@routine
+def _coarsen(bins: Array, old_level: int, level: int, max_bins: int, out: Array) -> tuple[int, int]:
+    """Write bins to `out` at the finest level from `level` that fits. Returns their number too."""
+    tags, keys = bins.view(np.int64), np.empty(len(bins), np.int64)
+    level = max(level, len(bins) > max_bins)
     for i in range(len(bins)):
-        if old_level or not level:
-            keys[i] = tags[i, KEY] >> (level - old_level)
+        exact = old_level == 0 < level
+        keys[i] = key_at(bins[i, SCORE], level) if exact else tags[i, KEY] >> (level - old_level)
+    shift, out_tags, n = levels_to_drop(keys, max_bins), out.view(np.int64), 0
+    for i in range(len(bins)):
+        if i and keys[i] >> shift == keys[i - 1] >> shift:
+            _pour(bins, i, out, n - 1)
         else:
-            keys[i] = key_at(bins[i, SCORE], level)
+            _copy(bins, i, out, n)
+            out_tags[n, KEY] = keys[i] >> shift
+            n += 1
+    return n, level + shift
 
 
-@helper
+@routine
+def _unite(first: Array, second: Array, out: Array) -> int:
+    """Write the bins of two histograms of one level to `out`, in order."""
+    mine, theirs = first.view(np.int64), second.view(np.int64)
+    i = j = n = 0
+    while i < len(first) or j < len(second):
+        if j == len(second) or (i < len(first) and mine[i, KEY] <= theirs[j, KEY]):
+            _copy(first, i, out, n)
+            if j < len(second) and mine[i, KEY] == theirs[j, KEY]:
+                _pour(second, j, out, n)
+                j += 1
+            i += 1
+        else:
+            _copy(second, j, out, n)
+            j += 1
+        n += 1
+    return n
+
+
+@routine
 def _join(
     first: Array, first_level: int, second: Array, second_level: int, max_bins: int, out: Array
 ) -> tuple[int, int]:
     """Merge two histograms into `out` at the finest level that fits: the bins, and that level."""
-    level = max(first_level, second_level)
-    total = len(first) + len(second)
-    # Both lists of keys lie side by side, each closed by a key that loses every comparison.
-    both, keys = np.empty(total + 2, np.int64), np.empty(total, np.int64)
-    sources = np.empty(total, np.int64)
-    split = len(first) + 1
-    both[split - 1] = both[total + 1] = _LAST
-    while True:
-        _keys_at(first, first_level, level, both)
-        _keys_at(second, second_level, level, both[split:])
-        i, j = 0, split
-        for n in range(total):
-            mine, theirs = both[np.uint64(i)], both[np.uint64(j)]
-            take = mine <= theirs
-            keys[n], sources[n] = min(mine, theirs), i if take else j
-            i += take
-            j += 1 - take
-        shift = levels_to_drop(keys, max_bins)
-        if level or not shift:
-            break
-        level = 1
-    tags, n, previous = out.view(np.int64), -1, _LAST
-    for k in range(total):
-        source = first[sources[k]] if sources[k] < split else second[sources[k] - split]
-        key = keys[k] >> shift
-        fresh = key != previous
-        n += fresh
-        previous = tags[n, KEY] = key
-        out[n, SCORE] = source[SCORE] if fresh | (out[n, SCORE] == source[SCORE]) else np.nan
-        for column in range(MASS, out.shape[1]):
-            out[n, column] = source[column] + (0.0 if fresh else out[n, column])
-    return n + 1, level + shift
+    if first_level < second_level:
+        first, first_level, second, second_level = second, second_level, first, first_level
+    total, width = len(first) + len(second), out.shape[1]
+    both = out if total <= max_bins else np.empty((total, width))
+    if second_level < first_level:
+        raised = np.empty((len(second), width))
+        second = raised[: _coarsen(second, second_level, first_level, total, raised)[0]]
+    n = _unite(first, second, both)
+    if total <= max_bins:
+        return n, first_level
+    return _coarsen(both[:n], first_level, first_level, max_bins, out)
 
 
 @kernel("out")
@@ -78,7 +102,7 @@ def merge_pairs(
     return spans
 
 
-@helper
+@routine
 def _runs(
     scores: Array,
     weights: Array | None,

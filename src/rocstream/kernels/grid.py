@@ -7,7 +7,7 @@ Each further level drops one bit, which joins neighbours. Every bin is closed at
 
 import numpy as np
 
-from rocstream.kernels.jit import Array, helper, kernel
+from rocstream.kernels.jit import Array, helper, kernel, routine
 
 _MAGNITUDE = 0x7FFF_FFFF_FFFF_FFFF
 _HALF = 0x3FE0_0000_0000_0000
@@ -35,7 +35,7 @@ def exact_key(score: float) -> int:
 
 @helper
 def unit_key(score: float) -> int:
-    """For a score in [0, 1), twice the key at level 1. Any other gets a key outside their range."""
+    """For a score in [0, 1), twice the key at level 1. For 1, a key far above all of theirs."""
     score = np.float64(score)
     return 2 * _HALF - bits(1.0 - score) if score >= 0.5 else bits(score)
 
@@ -76,7 +76,7 @@ def bin_edges(keys: Array, level: int) -> Array:
     return edges
 
 
-@helper
+@routine
 def count_distinct(keys: Array, shift: int) -> int:
     """How many of the ordered keys stay distinct without their last `shift` bits."""
     later, distinct = keys[1:], min(len(keys), 1)
@@ -85,7 +85,7 @@ def count_distinct(keys: Array, shift: int) -> int:
     return distinct
 
 
-@helper
+@routine
 def levels_to_drop(keys: Array, max_bins: int) -> int:
     """The fewest bits to drop from ordered keys, for at most `max_bins` distinct ones to remain."""
     too_few, enough = -1, 63 if len(keys) > max_bins else 0
@@ -99,7 +99,7 @@ def levels_to_drop(keys: Array, max_bins: int) -> int:
     return enough
 
 
-@helper
+@routine
 def fit(scores: Array, level: int, max_bins: int, keys: Array) -> tuple[int, int]:
     """Fill `keys` for sorted scores. Returns their level, and the bits to drop for them to fit."""
     later, distinct = scores[1:], 1

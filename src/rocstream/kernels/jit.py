@@ -5,6 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import cache, wraps
 from pathlib import Path
+from threading import Lock
 from types import FunctionType
 from typing import Any, TypeAlias, TypeVar, cast
 
@@ -18,15 +19,18 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 # Sums vectorise only when they may be reordered. Never "nnan" or "ninf": scores may be infinite.
 _REORDER = {"reassoc", "contract"}
+_COMPILING = Lock()
 
 
 def helper(function: F) -> F:
     """A function for kernels to call, whose arithmetic happens in the order written."""
-    return cast(F, register_jitable(error_model="numpy", fastmath={"contract"})(function))
+    # Inlined, since a loop with a call in it does not vectorise.
+    jit = register_jitable(error_model="numpy", fastmath={"contract"}, forceinline=True)
+    return cast(F, jit(function))
 
 
-def reducer(function: F) -> F:
-    """A helper whose sums and products may be reordered."""
+def routine(function: F) -> F:
+    """A helper with loops of its own, whose sums and products may be reordered."""
     return cast(F, register_jitable(error_model="numpy", fastmath=_REORDER)(function))
 
 
@@ -43,7 +47,8 @@ def kernel(*writes: str) -> Callable[[F], F]:
         def call(*args: Any) -> Any:
             kinds = tuple([a.dtype if type(a) is np.ndarray else type(a) for a in args])
             if kinds not in compiled:
-                compiled[kinds] = _compile(function, args, writes)
+                with _COMPILING:
+                    compiled[kinds] = compiled.get(kinds) or _compile(function, args, writes)
             return compiled[kinds](*args)
 
         return cast(F, call)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from rocstream.kernels.grid import key_at
-from rocstream.kernels.jit import Array, helper, kernel, reducer
+from rocstream.kernels.jit import Array, kernel, routine
 from rocstream.kernels.layout import KEY
 from rocstream.kernels.sums import logit_losses, probability_losses
 from rocstream.kernels.table import EMPTY, find_slot
@@ -29,7 +29,7 @@ def fill_regions(entries: Array, offsets: Array, regions: Array, slots: Array) -
                 tags[slot, column] = keys[i, column]
 
 
-@helper
+@routine
 def _influences(
     scores: Array,
     classes: Array,
@@ -67,7 +67,7 @@ def _influences(
     return unknown
 
 
-@reducer
+@routine
 def _add_spread(
     first: Array, second: Array, centre: float, classes: Array, squares: Array, out: Array
 ) -> None:

@@ -1,4 +1,4 @@
-"""Sorts rows into classes and groups."""
+"""Classes, checks and selects rows."""
 
 import numpy as np
 
@@ -48,24 +48,6 @@ def select(values: Array, classes: Array, first: int, last: int, out: Array) -> 
     return n
 
 
-@kernel("sizes")
-def number_segments(codes: Array, groups: Array, classes: Array, sizes: Array) -> Array:
-    """Each row's segment, two a group and one a class, counted into `sizes`."""
-    segments = np.empty(len(codes), np.uint32)
-    for i in range(len(codes)):
-        segments[i] = 2 * groups[np.uint64(codes[i])] + classes[i]
-        sizes[segments[i]] += 1
-    return segments
-
-
-@kernel("cursors", "out")
-def scatter(values: Array, segments: Array, cursors: Array, out: Array) -> None:
-    """Append each value to its segment of `out`."""
-    for i in range(len(values)):
-        out[np.uint64(cursors[segments[i]])] = values[i]
-        cursors[segments[i]] += 1
-
-
 @kernel()
 def mark_used(codes: Array, n_codes: int) -> Array:
     """Which of the codes occur."""
@@ -76,16 +58,20 @@ def mark_used(codes: Array, n_codes: int) -> Array:
 
 
 @kernel()
-def has_nan(values: Array) -> bool:
-    found = False
-    for i in range(len(values)):
-        found |= values[i] != values[i]
-    return found
+def find_extent(values: Array, patterns: Array) -> tuple[float, float]:
+    """The least and the greatest value, of which one is NaN if any value is.
 
-
-@kernel()
-def is_positive_and_finite(values: Array) -> bool:
-    fine = True
-    for i in range(len(values)):
-        fine &= (values[i] > 0) & (values[i] < np.inf)
-    return fine
+    `patterns` is the same memory as integers, whose minimum vectorises where that of floats cannot.
+    """
+    if not len(values):
+        return np.inf, -np.inf
+    kind = patterns.dtype.type
+    sign, magnitude = np.iinfo(patterns.dtype).bits - 1, np.iinfo(patterns.dtype).max
+    low, high = kind(magnitude), kind(~magnitude)
+    for i in range(len(patterns)):
+        ordered = kind(patterns[i] ^ ((patterns[i] >> sign) & magnitude))
+        low, high = min(low, ordered), max(high, ordered)
+    ends = np.empty(2, patterns.dtype)
+    ends[0], ends[1] = low ^ ((low >> sign) & magnitude), high ^ ((high >> sign) & magnitude)
+    floats = ends.view(values.dtype)
+    return floats[0] + 0.0, floats[1] + 0.0

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from rocstream.kernels.grid import bits, from_bits
-from rocstream.kernels.jit import Array, helper, kernel, reducer
+from rocstream.kernels.jit import Array, helper, kernel, routine
 from rocstream.kernels.layout import (
     BRIER_SUM,
     CELL_WIDTH,
@@ -25,8 +25,9 @@ _LN2 = math.log(2)
 # ln 2 in two parts, of which the first has few enough bits to multiply exactly.
 _LN2_HIGH = 0.693145751953125
 _LN2_LOW = 1.42860682030941723212e-06
-_ATANH_SERIES = tuple(2 / k for k in range(19, 0, -2))
-_EXP_SERIES = tuple(1 / math.factorial(k) for k in range(12, -1, -1))
+_ROUNDER = 1.5 * 2.0**52 + 1023
+_ATANH_SERIES = np.array([2 / k for k in range(19, 0, -2)])
+_EXP_SERIES = np.array([1 / math.factorial(k) for k in range(12, -1, -1)])
 
 
 @helper
@@ -35,9 +36,9 @@ def _log(x: float) -> float:
     exponent = (bits(x) - _SQRT_HALF) >> 52
     mantissa = from_bits(bits(x) - (exponent << 52))
     s = (mantissa - 1.0) / (mantissa + 1.0)
-    series = 0.0
-    for coefficient in _ATANH_SERIES:
-        series = series * (s * s) + coefficient
+    square, series = s * s, 0.0
+    for k in range(len(_ATANH_SERIES)):
+        series = series * square + _ATANH_SERIES[k]
     return s * series + np.float64(np.int32(exponent)) * _LN2
 
 
@@ -45,12 +46,14 @@ def _log(x: float) -> float:
 def _exp(x: float) -> float:
     """The exponential of a number at or below 0. Unlike libm's, it vectorises."""
     bounded = x if x > -708.0 else -708.0
-    power = np.rint(bounded / _LN2)
+    # Adding so large a number rounds to a whole one, which then stands in the low bits.
+    biased = bounded * (1 / _LN2) + _ROUNDER
+    power = biased - _ROUNDER
     rest = bounded - power * _LN2_HIGH - power * _LN2_LOW
     series = 0.0
-    for coefficient in _EXP_SERIES:
-        series = series * rest + coefficient
-    return series * from_bits(bits(power + (2.0**52 + 1023)) << 52) if x > -708.0 else 0.0
+    for k in range(len(_EXP_SERIES)):
+        series = series * rest + _EXP_SERIES[k]
+    return series * from_bits(bits(biased) << 52) if x > -708.0 else 0.0
 
 
 @helper
@@ -73,7 +76,7 @@ def logit_losses(score: float, label: int) -> tuple[float, float, float]:
     return loss, large if against > 0 else small * large, large if score > 0 else small * large
 
 
-@reducer
+@routine
 def _add_losses_by_product(scores: Array, classes: Array, sums: Array) -> bool:
     """Take one logarithm for a whole block. Adds nothing, and says so, if that is not exact."""
     product, brier, total, lowest = 1.0, 0.0, 0.0, bits(1.0)
@@ -95,7 +98,7 @@ def _add_losses_by_product(scores: Array, classes: Array, sums: Array) -> bool:
     return True
 
 
-@reducer
+@routine
 def _add_losses(
     scores: Array, classes: Array, mass: Array, copies: Array, logits: bool | None, sums: Array
 ) -> None:
@@ -127,7 +130,7 @@ def _count_flagged(scores: Array, classes: Array, threshold: float) -> tuple[int
     return both & 0xFFFF, both >> 16  # type: ignore[return-value]
 
 
-@helper
+@routine
 def _count_cells(scores: Array, classes: Array, thresholds: Array, sums: Array) -> None:
     """Count every row in the lowest cell, then move it up past each threshold that it reaches."""
     positives = np.int16(0)
@@ -143,7 +146,7 @@ def _count_cells(scores: Array, classes: Array, thresholds: Array, sums: Array) 
             sums[CELLS + CELL_WIDTH * (j + 1) + side] += flagged[side]
 
 
-@reducer
+@routine
 def _weigh_cells(
     scores: Array, classes: Array, mass: Array, weight: Array, thresholds: Array, sums: Array
 ) -> None:
@@ -163,7 +166,7 @@ def _weigh_cells(
             sums[CELLS + CELL_WIDTH * j + column] += value
 
 
-@reducer
+@routine
 def _count_rows(classes: Array, copies: Array, sums: Array) -> None:
     rows = positives = 0.0
     for i in range(len(classes)):

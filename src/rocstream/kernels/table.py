@@ -8,9 +8,9 @@ left. A counter at zero, be it spent or never lent, sends the row to the table.
 
 import numpy as np
 
-from rocstream.kernels.grid import bits, fine_key, key_at, unit_key
-from rocstream.kernels.jit import Array, helper, kernel
-from rocstream.kernels.layout import KEY, MASS, SCORE, SQUARES
+from rocstream.kernels.grid import fine_key, key_at, unit_key
+from rocstream.kernels.jit import Array, helper, kernel, routine
+from rocstream.kernels.layout import KEY, MASS, SCORE, SQUARES, WEIGHTED_WIDTH
 
 EMPTY = -(2**63)
 # Counters cover this many neighbouring keys, for each sign. The last stands for all the others.
@@ -18,22 +18,27 @@ WINDOW = 1 << 18
 N_COUNTERS = 4 * WINDOW
 _CREDIT = 0x7FFF
 _BLOCK = 1024
-_BINADE = 52  # the level at which a bin spans a power of two
+_DETOUR = 32  # in blocks
 _GOLDEN = -0x61C8_8646_80B5_83EB
 
 
 @helper
-def scramble(key: int) -> int:
+def _scramble(key: int) -> int:
     return ((key ^ (key >> 32)) * _GOLDEN) >> 32
+
+
+@helper
+def _first_probe(key: int, level: int) -> int:
+    # Neighbouring bins never collide at their own low bits. Raw scores need a real hash.
+    return key if level else _scramble(key)
 
 
 @helper
 def find_slot(tags: Array, key: int, level: int, first: int, mask: int) -> int:
     """The slot that holds `key`, or else the empty one where it belongs, from `first` on."""
-    # Neighbouring bins never collide at their own low bits. Raw scores need a real hash.
-    slot = (key if level else scramble(key)) & mask
+    slot = _first_probe(key, level) & mask
     while tags[np.uint64(first + slot), KEY] != key and tags[np.uint64(first + slot), KEY] != EMPTY:
-        slot = (slot + (scramble(~key) | 1)) & mask
+        slot = (slot + (_scramble(~key) | 1)) & mask
     return np.uint64(first + slot)  # type: ignore[return-value]
 
 
@@ -53,7 +58,7 @@ def _in_window(key: int, window: int) -> bool:
     return 0 <= (key ^ (key >> 63)) - window < WINDOW - 1
 
 
-@helper
+@routine
 def _count_down(
     scores: Array,
     classes: Array,
@@ -64,7 +69,7 @@ def _count_down(
     missed: Array,
 ) -> int:
     """Count the rows that have a live counter, and list the others in `missed`."""
-    if probabilities:  # half the arithmetic; any other score finds no counter
+    if probabilities:  # half the arithmetic, and a score of 1 finds no counter
         for i in range(len(scores)):
             missed[i] = 2 * _place(unit_key(scores[i]) >> level, window) + classes[i]
     else:
@@ -81,7 +86,19 @@ def _count_down(
     return n_missed
 
 
-@kernel("slots", "counters", "extent")
+@helper
+def _add_mass(
+    slots: Array, slot: int, label: int, weights: Array | None, counts: Array | None, row: int
+) -> None:
+    mass = 1.0 if counts is None else counts[np.uint64(row)]
+    if weights is not None:
+        weight = weights[np.uint64(row)]
+        mass *= weight
+        slots[slot, SQUARES + label] += mass * weight
+    slots[slot, MASS + label] += mass
+
+
+@kernel("slots", "counters")
 def add_rows(
     scores: Array,
     classes: Array,
@@ -90,60 +107,60 @@ def add_rows(
     cells: Array | None,
     level: int,
     window: int,
+    probabilities: bool,
     room: int,
     slots: Array,
     counters: Array,
-    extent: Array,
 ) -> tuple[int, int]:
     """Add rows until more than `room` new bins are open. Returns the rows done and the new bins.
 
     `cells` gives each row's bin where edges are fixed. `counters` is empty where it has no use.
     """
-    tags = slots.view(np.int64)
+    tags, mask = slots.view(np.int64), len(slots) - 1
     missed, keys = np.empty(_BLOCK, np.uint32), np.empty(_BLOCK, np.int64)
-    low, high = extent[0], extent[1]
-    bottom, top = key_at(low, level), key_at(high, level)
-    done = opened = 0
+    done = opened = detour = 0
     while done < len(scores) and opened <= room:
         stop = done + min(_BLOCK, len(slots) // 4)
         block, labels = scores[done:stop], classes[done:stop]
-        n = len(block)
-        if len(counters):
-            probabilities = low >= 0 and high <= 1 and level <= _BINADE
-            n = _count_down(block, labels, level, window, probabilities, counters, missed)
-            for i in range(n):
-                keys[i] = key_at(block[missed[i]], level)
+        if weights is None and counts is None and len(counters) and detour <= 0:
+            n_missed = _count_down(block, labels, level, window, probabilities, counters, missed)
         else:
-            for i in range(n):
-                missed[i] = i
+            # Most rows find their bin at the first probe, and leave its score as it is.
+            for i in range(len(block)):
                 keys[i] = key_at(block[i], level) if cells is None else cells[done + i]
-        for i in range(n):
-            row, key = missed[i], keys[i]
-            score, label = np.float64(block[row]) + 0.0, labels[row]
-            if not low <= score <= high:
-                low, high = min(low, score), max(high, score)
-                bottom, top = key_at(low, level), key_at(high, level)
-            slot = find_slot(tags, key, level, 0, len(tags) - 1)
+                missed[i] = _first_probe(keys[i], level) & mask
+            n_missed = 0
+            for i in range(len(block)):
+                slot = missed[i]
+                if (tags[slot, KEY] == keys[i]) & (not abs(slots[slot, SCORE] - block[i]) > 0):
+                    _add_mass(slots, slot, labels[i], weights, counts, done + i)
+                else:
+                    missed[np.uint64(n_missed)] = i
+                    n_missed += 1
+        n_ties = 0
+        for i in range(n_missed):
+            row = missed[i]
+            score = np.float64(block[row]) + 0.0
+            key = key_at(score, level) if cells is None else int(cells[done + row])
+            slot = find_slot(tags, key, level, 0, mask)
             if tags[slot, KEY] == EMPTY:
                 tags[slot, KEY], slots[slot, SCORE] = key, score
-                for column in range(MASS, SQUARES if weights is None else SQUARES + 2):
+                for column in range(MASS, SQUARES if weights is None else WEIGHTED_WIDTH):
                     slots[slot, column] = 0.0
                 opened += 1
-            mixed = tags[slot, SCORE] != bits(score)
-            tags[slot, SCORE] = bits(np.nan) if mixed else bits(score)
-            mass = 1.0 if counts is None else counts[done + row]
-            if weights is not None:
-                mass *= weights[done + row]
-                slots[slot, SQUARES + label] += mass * weights[done + row]
-            slots[slot, MASS + label] += mass
-            # The outermost bins lend nothing, so that every new extreme comes through here.
-            if len(counters) and mixed and _in_window(key, window) and bottom < key < top:
-                for side in range(2):
-                    counter = _counter(key, window) + side
-                    slots[slot, MASS + side] += _CREDIT - counters[counter]
-                    counters[counter] = _CREDIT
+            elif slots[slot, SCORE] == score:
+                n_ties += 1
+            else:
+                slots[slot, SCORE] = np.nan
+                if len(counters) and _in_window(key, window):
+                    for side in range(2):
+                        counter = _counter(key, window) + side
+                        slots[slot, MASS + side] += _CREDIT - counters[counter]
+                        counters[counter] = _CREDIT
+            _add_mass(slots, slot, labels[row], weights, counts, done + row)
+        # Heavy ties have no counters, so where they are common the table is the quicker way.
+        detour = _DETOUR if n_ties > len(block) // 8 else detour - 1
         done += len(block)
-    extent[0], extent[1] = low, high
     return done, opened
 
 
@@ -151,13 +168,13 @@ def add_rows(
 def settle(slots: Array, counters: Array, window: int, n_bins: int) -> Array:
     """The table's bins, in no order, less the credit that their counters have not used."""
     tags = slots.view(np.int64)
-    bins = np.empty((n_bins, slots.shape[1]))
+    bins = np.empty((n_bins, min(slots.shape[1], WEIGHTED_WIDTH)))
     copies = bins.view(np.int64)
     n = 0
     for slot in range(len(slots)):
         key = tags[slot, KEY]
         if key != EMPTY:
-            for column in range(slots.shape[1]):
+            for column in range(bins.shape[1]):
                 copies[n, column] = tags[slot, column]
             if len(counters):
                 for side in range(2):
@@ -168,7 +185,7 @@ def settle(slots: Array, counters: Array, window: int, n_bins: int) -> Array:
 
 @kernel("slots")
 def refill(bins: Array, old_level: int, level: int, slots: Array) -> int:
-    """Clear a table, and put bins into it at the same or a coarser level. Returns the slots in use."""
+    """Clear a table and put bins in, at their own or a coarser level. Returns the slots in use."""
     tags, old_keys = slots.view(np.int64), bins.view(np.int64)
     for slot in range(len(slots)):
         tags[slot, KEY] = EMPTY
@@ -181,6 +198,6 @@ def refill(bins: Array, old_level: int, level: int, slots: Array) -> int:
         fresh = tags[slot, KEY] == EMPTY
         opened += fresh
         tags[slot, KEY], slots[slot, SCORE] = key, bins[i, SCORE] if fresh else np.nan
-        for column in range(MASS, slots.shape[1]):
+        for column in range(MASS, bins.shape[1]):
             slots[slot, column] = bins[i, column] + (0.0 if fresh else slots[slot, column])
     return opened

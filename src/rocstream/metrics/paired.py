@@ -168,7 +168,7 @@ def difference(first: View, second: View, spreads: Array, name: str, level: floa
     variance = float(ratio(spread, np.maximum(weight**2 - squares, 0)).sum())
     stderr = math.sqrt(variance) if math.isfinite(variance + value) else math.nan
     # A difference that binning alone could explain is no evidence.
-    gap = max(bounds[0], -bounds[1], 0) if stderr == 0 else abs(value)
+    gap = 0.0 if bounds[0] < 0 < bounds[1] else abs(value)
     p_value = math.erfc(gap / stderr / math.sqrt(2)) if stderr else float(gap < 1e-15)
     return Difference(value, value - z * stderr, value + z * stderr, stderr, p_value, level)
 

@@ -12,10 +12,9 @@ from rocstream.metrics.estimate import too_wide
 from rocstream.metrics.intervals import auc_interval, interval, z_score
 from rocstream.metrics.measures import look_up
 from rocstream.metrics.view import View, are_probabilities
+from rocstream.state.histograms import BINS_A_TASK
 from rocstream.state.state import State
-from rocstream.state.threads import map_threads
-
-_BINS_A_THREAD = 500_000
+from rocstream.state.threads import map_threads, runs_of
 
 
 def row_counts(sums: Array) -> dict[str, Array]:
@@ -65,10 +64,12 @@ def usual_columns(state: State, level: float) -> dict[str, Array]:
     options, groups = state.options, state.overall if state.slices is None else state.slices.groups
     negative, positive = groups.cells[..., :2].sum(axis=1).T
     total, histograms = negative + positive, groups.histograms
-    chunks = np.array_split(histograms.spans, 1 + len(histograms.bins) // _BINS_A_THREAD)
-    results = np.concatenate(
-        map_threads(lambda s: areas.binned_areas(histograms.bins, s, histograms.weighted), chunks)
-    )
+
+    def areas_of(run: slice) -> Array:
+        return areas.binned_areas(histograms.bins, histograms.spans[run], histograms.weighted)
+
+    starts = np.concatenate([[0], histograms.sizes.cumsum()])
+    results = np.concatenate(map_threads(areas_of, runs_of(starts, BINS_A_TASK)))
     if state.slices is None and state.exact_areas:
         results[0, : areas.AUC_VARIANCE] = np.repeat(state.exact_areas, 3)
     default_bins = options.default_bins if state.slices is None else options.slice_bins is None

@@ -49,7 +49,7 @@ class Folder:
 
     def result(self) -> State:
         """The state so far, without the labels, which whoever checked the rows knows."""
-        overall = Groups(self._sums.result(), self._table.extent[None].copy(), self._table.result())
+        overall = Groups(self._sums.result(), np.array([self._table.extent]), self._table.result())
         slices = None if self._sorter is None else self._sorter.result()
         return State(
             self._options, overall, slices, precision=self._precision, weighted=self._weighted

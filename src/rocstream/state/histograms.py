@@ -1,6 +1,6 @@
 """Score histograms on the nested grid. One stack holds those of all slices, or just one."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,8 +8,11 @@ import numpy as np
 from rocstream.kernels.bins import bin_sorted, merge_pairs
 from rocstream.kernels.jit import Array
 from rocstream.kernels.layout import MASS, PLAIN_WIDTH, SQUARES, WEIGHTED_WIDTH
+from rocstream.state.memory import pooled
+from rocstream.state.threads import map_threads, runs_of
 
 UNLIMITED = 2**62
+BINS_A_TASK = 1 << 18
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,8 +42,19 @@ class Histograms:
     ) -> "Histograms":
         """Bin rows that lie by group, then class, then score, with a segment at each offset."""
         size = np.minimum(offsets[2::2] - offsets[:-1:2], max_bins).sum()
-        out = np.empty((size, PLAIN_WIDTH if weights is None else WEIGHTED_WIDTH))
+        out = _room(size, PLAIN_WIDTH if weights is None else WEIGHTED_WIDTH)
         return cls._filled(out, bin_sorted(scores, weights, counts, offsets, levels, max_bins, out))
+
+    @classmethod
+    def stacked(cls, parts: Iterable["Histograms"], n: int) -> "Histograms":
+        """Several stacks as one, with empty histograms after them to make `n`."""
+        stacks = list(parts)
+        starts = np.cumsum([0, *(len(part.bins) for part in stacks)])
+        shifts = np.outer(starts[:-1], (1, 1, 0))
+        spans = [part.spans + shift for part, shift in zip(stacks, shifts, strict=True)]
+        bins = _room(starts[-1], stacks[0].bins.shape[1])
+        np.concatenate([part.bins for part in stacks], out=bins)
+        return cls(bins, np.pad(np.concatenate(spans), ((0, n - sum(map(len, spans))), (0, 0))))
 
     @classmethod
     def _filled(cls, out: Array, spans: Array) -> "Histograms":
@@ -75,8 +89,18 @@ class Histograms:
                 return mine
         weighted = self.weighted or other.weighted
         first, second = (_with_squares(h.bins) if weighted else h.bins for h in (self, other))
-        out = np.empty((np.minimum(self.sizes + other.sizes, max_bins).sum(), first.shape[1]))
-        return self._filled(out, merge_pairs(first, self.spans, second, other.spans, max_bins, out))
+        starts = np.concatenate([[0], np.minimum(self.sizes + other.sizes, max_bins).cumsum()])
+        out = _room(starts[-1], first.shape[1])
+
+        def merge(run: slice) -> Array:
+            start = starts[run.start]
+            spans = merge_pairs(
+                first, self.spans[run], second, other.spans[run], max_bins, out[start:]
+            )
+            spans[:, :2] += start
+            return spans
+
+        return self._filled(out, np.concatenate(map_threads(merge, runs_of(starts, BINS_A_TASK))))
 
     def coarsened(self, max_bins: int) -> "Histograms":
         return self.merged(Histograms.empty(len(self.spans)), max_bins)
@@ -89,6 +113,10 @@ def take_rows(array: Array, groups: Array, fill: float | Sequence[float]) -> Arr
     present = groups >= 0
     rows[present] = array[groups[present]]
     return rows
+
+
+def _room(n_bins: int, width: int) -> Array:
+    return pooled(n_bins * width, np.float64).reshape(n_bins, width)
 
 
 def _with_squares(bins: Array) -> Array:

@@ -89,7 +89,7 @@ def _within_limit(state: State) -> State:
 def _size(state: State, more_rows: int) -> int:
     """The most memory that an exact state can take after `more_rows`."""
     groups = [state.overall] if state.slices is None else [state.overall, state.slices.groups]
-    return _BYTES_A_BIN * sum(len(group.histograms.bins) + more_rows for group in groups)
+    return _BYTES_A_BIN * sum(int(group.histograms.sizes.sum()) + more_rows for group in groups)
 
 
 def _keys_of(batches: Sequence[Rows]) -> set[SliceKey]:

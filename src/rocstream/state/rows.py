@@ -8,7 +8,7 @@ import numpy as np
 
 from rocstream.kernels.jit import Array
 from rocstream.kernels.layout import NEGATIVE, POSITIVE
-from rocstream.kernels.rows import select
+from rocstream.kernels.rows import find_extent, select
 
 # One value for each `by` column.
 SliceKey: TypeAlias = tuple[Any, ...]
@@ -27,6 +27,7 @@ class Rows:
     complete: bool = True  # whether every row is negative or positive
     codes: Array | None = None  # int32 places in `keys`, of which some may be unused
     keys: Sequence[SliceKey] = ()
+    extent: tuple[float, float] | None = None  # of the scores, where a check has found it
 
     def __len__(self) -> int:
         return len(self.scores)
@@ -101,4 +102,10 @@ class Rows:
             for name in _COLUMNS
             if getattr(batches[0], name) is not None
         }
-        return replace(batches[0], **columns, complete=all(rows.complete for rows in batches))
+        complete = all(rows.complete for rows in batches)
+        return replace(batches[0], **columns, complete=complete, extent=None)
+
+
+def extent_of(values: Array) -> tuple[float, float]:
+    """The least and the greatest of some floats, of which one is NaN if any is."""
+    return find_extent(values, values.view(np.int64 if values.itemsize == 8 else np.int32))

@@ -41,8 +41,8 @@ class Sums:
         self._sums[:, :N_CLASSES] += counted.reshape(-1, N_CLASSES)
         return rows.of_classes()
 
-    def add(self, rows: Rows, offsets: Array | None = None) -> None:
-        """Add complete rows, of which each group's lie between two `offsets`."""
+    def add(self, rows: Rows, offsets: Array | None = None, first: int = 0) -> None:
+        """Add complete rows, which lie between `offsets` for each group from `first` on."""
         options = self._options
         if rows.precision not in self._thresholds:
             cuts = Cuts.of(options.thresholds, options.sign, rows.precision)
@@ -58,7 +58,7 @@ class Sums:
             np.array((0, len(rows))) if offsets is None else offsets,
             cuts.values,
             options.logits or None,
-            self._sums,
+            self._sums[first:],
         )
 
     def result(self, n_groups: int = 1) -> Array:

@@ -1,28 +1,30 @@
 """The hash table that one thread folds all its rows into, and when it grows or coarsens."""
 
 import numpy as np
-import pyarrow as pa
 
 from rocstream.kernels.grid import fitting_level
 from rocstream.kernels.jit import Array
-from rocstream.kernels.layout import KEY, PLAIN_WIDTH, SCORE, WEIGHTED_WIDTH
+from rocstream.kernels.layout import KEY, PLAIN_WIDTH, SCORE
 from rocstream.kernels.table import N_COUNTERS, WINDOW, add_rows, refill, settle
 from rocstream.options import Options
 from rocstream.state.cuts import Cuts
 from rocstream.state.groups import NO_SCORES
 from rocstream.state.histograms import Histograms
-from rocstream.state.rows import Rows
+from rocstream.state.memory import pooled
+from rocstream.state.rows import Rows, extent_of
 
 _NO_COUNTERS = np.empty(0, np.int16)
 # While it may still grow, the table stays this many times larger than it must: few probes collide.
 _SPARE = 8
+_CACHE_LINE = 8  # in float64s: a weighted slot is padded to one, or half of them would span two
+_BINADE = 52  # the level at which a bin spans a power of two
 
 
 class BinTable:
     """One running histogram. Rows all have weights, or none has."""
 
     def __init__(self, options: Options) -> None:
-        self.extent = np.array(NO_SCORES)
+        self.extent = NO_SCORES
         self._options = options
         self._max_bins = options.max_bins
         self._edges: dict[str, Cuts] = {}
@@ -35,6 +37,8 @@ class BinTable:
 
     def add(self, rows: Rows) -> None:
         """Add complete rows."""
+        low, high = rows.extent or extent_of(rows.scores)
+        low, high = self.extent = min(self.extent[0], low), max(self.extent[1], high)
         while len(rows):
             if self._n_bins > self._limit:
                 self._rebuild(rows)
@@ -46,10 +50,10 @@ class BinTable:
                 self._cells(rows) if self._options.edges else None,
                 self._level,
                 self._window,
+                low >= 0 and high <= 1 and self._level <= _BINADE,
                 self._limit - self._n_bins,
                 self._slots,
                 self._counters,
-                self.extent,
             )
             self._n_bins += opened
             if done == len(rows):
@@ -95,18 +99,13 @@ class BinTable:
         plain = upcoming.weights is None and upcoming.counts is None
         if plain and self._level and not self._options.edges:
             if self._counters is _NO_COUNTERS:
-                self._counters = _pooled(N_COUNTERS, np.int16)
+                self._counters = pooled(N_COUNTERS, np.int16)
             self._counters.fill(0)
         if size != len(self._slots):
-            width = PLAIN_WIDTH if upcoming.weights is None else WEIGHTED_WIDTH
-            self._slots = _pooled(size * width, np.float64).reshape(size, width)
+            width = PLAIN_WIDTH if upcoming.weights is None else _CACHE_LINE
+            self._slots = pooled(size * width, np.float64).reshape(size, width)
         self._n_bins = refill(bins, old_level, self._level, self._slots)
 
 
 def _power_of_two(n: int) -> int:
     return 1 << max(n - 1, 15).bit_length()
-
-
-def _pooled(n: int, dtype: type) -> Array:
-    """Memory from Arrow's pool, which is aligned to cache lines and saves page faults."""
-    return np.frombuffer(pa.allocate_buffer(n * np.dtype(dtype).itemsize), dtype)
