@@ -10,6 +10,7 @@ import numpy as np
 from rocstream.errors import InputError, changed_between_passes
 from rocstream.evaluation import Evaluation
 from rocstream.ingest.fold import fold_source
+from rocstream.ingest.frames import library
 from rocstream.ingest.request import Request
 from rocstream.ingest.sources import Source, open_source
 from rocstream.kernels.layout import KEY, MASS
@@ -33,13 +34,14 @@ def evaluate_stream(
     progress: bool | None = None,
     tolerance: float | None = TOLERANCE,
     spill_dir: str | os.PathLike[str] | None = None,
+    executor: Any = None,
     **options: Unpack[Keywords],
 ) -> Evaluation:
     """Evaluate files, a table or a stream of batches, in flat memory and on all cores.
 
     docs/inputs.md lists the sources, and docs/options.md the options. If the bins leave AUC or
     average precision less certain than `tolerance`, a source that allows it is read once more,
-    exactly.
+    exactly. docs/scale.md describes `executor`, and Spark DataFrames.
 
     >>> import pyarrow as pa, rocstream as rs
     >>> table = pa.table({"y": [0, 1, 0, 1], "p": [0.1, 0.4, 0.5, 0.8]})
@@ -49,8 +51,36 @@ def evaluate_stream(
     checked = Options.parse(options)
     request = Request.of(checked, filter)
     job = Job(threads, progress, tolerance, spill_dir)
-    view = job.evaluate(open_source(source, request, filesystem), request, checked)
-    return Evaluation(view)
+    if library(source) == "pyspark":
+        from rocstream.engines.spark import fold_frame
+
+        _refuse(
+            "Spark reads and shares out a DataFrame itself, once, and sends only binned states",
+            exact=checked.exact,
+            tolerance=tolerance not in (None, TOLERANCE),
+            executor=executor is not None,
+            filesystem=filesystem is not None,
+            threads=threads is not None,
+            progress=bool(progress),
+            spill_dir=spill_dir is not None,
+        )
+        return Evaluation(fold_frame(source, request, checked))
+    opened = open_source(source, request, filesystem)
+    if executor is None:
+        return Evaluation(job.evaluate(opened, request, checked))
+    from rocstream.engines.executor import fold_on
+
+    _refuse("An executor's workers send only binned states", exact=checked.exact)
+    state = fold_on(executor, opened, request, checked, threads or 1, progress)
+    return Evaluation(job.within_tolerance(View(state), opened, request, checked))
+
+
+def _refuse(reason: str, **given: bool) -> None:
+    if names := [name for name, is_given in given.items() if is_given]:
+        raise InputError(
+            f"{reason}, so {' and '.join(names)} cannot be honoured. Leave that out, or evaluate "
+            "the rows from files on one machine."
+        )
 
 
 class Job:
@@ -74,6 +104,12 @@ class Job:
         if options.exact:
             return View(self.fold_exactly(source, request, options))
         view = View(fold_source(source, request, options, self.threads, self.progress))
+        return self.within_tolerance(view, source, request, options)
+
+    def within_tolerance(
+        self, view: View, source: Source, request: Request, options: Options
+    ) -> View:
+        """The view of a first pass, with an exact second one here if it needs and allows that."""
         if source.repeatable and self.is_too_coarse(view):
             return sharpened(view, self.fold_exactly(source, request, replace(options, by=())))
         return view

@@ -1,0 +1,1 @@
+"""Folds on other processes and machines. Only states travel."""
