@@ -1,5 +1,6 @@
 """The table of cases: who does which work on which input, and what rocstream aims for."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -44,8 +45,13 @@ class Race:
     entries: list[Entry]
     rounds: int = ROUNDS
     load: Callable = lambda data: data  # not timed
-    memory: bool = False  # also run each once in a fresh process, for its peak
+    memory: bool = False  # run each in a fresh process, and note its peak
     environment: dict[str, str] = field(default_factory=dict)  # for a process of its own
+
+
+def keyword(text):
+    """One word that `-k` can match."""
+    return re.sub(r"\W+", "_", text.replace(",", ""))
 
 
 def ours(run=contenders.stream, tolerance=1e-4, **options):
@@ -103,7 +109,7 @@ RACES = [
         "AUC and AP",
         Input(share=0.2),
         [ours(), EXACT_RUN, DECODE, *STREAMING_PEERS, *IN_MEMORY_PEERS],
-        rounds=3,
+        rounds=2,
         memory=True,
     ),
     *(
@@ -130,7 +136,7 @@ RACES = [
             types,
             Input(share=0.4, bits=bits),
             [ours(contenders.exact, 1e-11), RAPIDSTATS.beaten(8), SCORS.beaten(8), SCORS_PRESORTED],
-            rounds=3,
+            rounds=2,
         )
         for bits, types in _TYPES.items()
     ),
@@ -154,7 +160,7 @@ RACES = [
                 scale=contenders.DRAWS / peers.RAPIDSTATS_DRAWS,
             ).beaten(100),
         ],
-        rounds=3,
+        rounds=2,
         load=peers.arrays,
     ),
     Race(
@@ -191,7 +197,7 @@ RACES = [
         )
         for size, recipe, times, rounds in (
             ("small", Input(rows=1000, bits=64), 3, 200),
-            ("large", Input(share=0.2, bits=64), 25, 3),
+            ("large", Input(share=0.2, bits=64), 25, 2),
         )
     ),
     Race(
@@ -218,7 +224,7 @@ RACES = [
         "local DataFrame",
         Input(share=0.2, bits=64),
         [replace(ours(peers.on_spark), needs=SPARK.needs), SPARK.beaten(10)],
-        rounds=3,
+        rounds=1,
         memory=True,
     ),
 ]

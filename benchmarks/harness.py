@@ -59,6 +59,7 @@ class Meter:
         warm_up=True,
         setup=None,
         scale=1,
+        show_time=True,
     ):
         """The last answer of `work()`, or of `work(setup())` with only `work` timed.
 
@@ -72,6 +73,7 @@ class Meter:
             rows=rows,
             targets=list(targets),
             scale=scale,
+            show_time=show_time,
         )
         return self._benchmark.pedantic(
             work,
@@ -108,3 +110,15 @@ def peak_memory():
     family = [psutil.Process(), *psutil.Process().children(recursive=True)]
     lines = (line for p in family for line in Path(f"/proc/{p.pid}/status").read_text().split("\n"))
     return sum(int(line.split()[1]) for line in lines if line.startswith("VmHWM:")) * 1024 / 1e6
+
+
+def hold_to(size):
+    """Have the kernel refuse this process more memory, and see that it does."""
+    import resource
+
+    resource.setrlimit(resource.RLIMIT_DATA, (size, size))
+    try:
+        bytearray(size)
+    except MemoryError:
+        return
+    raise AssertionError("this system does not enforce RLIMIT_DATA")
