@@ -10,8 +10,8 @@ import pyarrow as pa
 
 from rocstream.errors import InputError, printable, quote
 from rocstream.ingest.batch import Batch, Place
-from rocstream.ingest.buffers import wrap
-from rocstream.ingest.numbers import LARGEST_EXACT_INTEGER
+from rocstream.ingest.buffers import one_chunk, wrap
+from rocstream.ingest.numbers import may_be_rounded
 from rocstream.kernels.jit import Array
 
 _PLACE = Place("the arrays")
@@ -34,7 +34,7 @@ class _Dense:
         if (column := wrap(data, None if mask is None else ~mask)) is not None:
             return column
         try:
-            return _one_chunk(pa.array(data, mask=mask, from_pandas=True))
+            return one_chunk(pa.array(data, mask=mask, from_pandas=True))
         except (
             pa.ArrowException,
             OverflowError,
@@ -84,12 +84,6 @@ def _shape(array: "_Dense | pa.Array", ignored: int = 1) -> tuple[int, ...]:
     return tuple([length for length in shape if length != ignored]) if ignored else shape
 
 
-def _one_chunk(array: pa.Array | pa.ChunkedArray) -> pa.Array:
-    if not isinstance(array, pa.ChunkedArray):
-        return array
-    return array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
-
-
 def _is_arrow_series(array: Any) -> bool:
     """Whether this is a Series whose type NumPy does not have."""
     own_type = hasattr(array, "dtype") and not isinstance(array.dtype, np.dtype)
@@ -102,7 +96,7 @@ def _from_list(items: Sequence[Any]) -> Array:
     except ValueError:  # such as pairs with a None among them
         return np.fromiter(items, object)
     # NumPy would spell a NaN among text as "nan", and round large integers beside small ones.
-    large = array.dtype == np.float64 and (np.abs(array) >= LARGEST_EXACT_INTEGER).any()
+    large = array.dtype == np.float64 and may_be_rounded(array)
     return np.array(items, object) if large or array.dtype.kind in "SU" else array
 
 
@@ -110,12 +104,12 @@ def _read(array: Any, name: str) -> "_Dense | pa.Array":
     bfloat16, mask = False, None
     if type(array) is not np.ndarray:
         if isinstance(array, pa.Array | pa.ChunkedArray):
-            return _one_chunk(array)
+            return one_chunk(array)
         if isinstance(array, np.ma.MaskedArray):
             array, mask = array.data, np.ma.getmaskarray(array)
         elif _is_arrow_series(array):
             with suppress(pa.ArrowException, TypeError):  # sparse, or of mixed categories
-                return _one_chunk(pa.chunked_array(array))
+                return one_chunk(pa.chunked_array(array))
         try:
             if hasattr(array, "detach"):  # a tensor
                 array = array.detach().cpu()

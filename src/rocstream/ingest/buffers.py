@@ -55,6 +55,12 @@ def wrap(array: Array, valid: Array | None = None) -> pa.Array | None:
     return pa.Array.from_buffers(kind, len(array), [mask, pa.py_buffer(data)])
 
 
+def one_chunk(array: pa.Array | pa.ChunkedArray) -> pa.Array:
+    if not isinstance(array, pa.ChunkedArray):
+        return array
+    return array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
+
+
 def compute() -> Any:
     """pyarrow.compute, which takes longer to import than a small plain file does to evaluate."""
     import pyarrow.compute

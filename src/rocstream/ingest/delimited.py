@@ -26,9 +26,9 @@ from rocstream.ingest.blocks import (
     open_bytes,
     read_head,
 )
-from rocstream.ingest.buffers import as_text, compute, values, wrap
+from rocstream.ingest.buffers import as_text, compute, one_chunk, values, wrap
 from rocstream.ingest.files import File
-from rocstream.ingest.numbers import LARGEST_EXACT_INTEGER, decimal_mark
+from rocstream.ingest.numbers import decimal_mark, may_be_rounded
 from rocstream.ingest.request import Request
 from rocstream.kernels.text import last_row_end
 
@@ -63,6 +63,7 @@ class _Table:
         self._header = [name if name in self._uses else f"\0{i}" for i, name in enumerate(header)]
         empty_cells = rf'(?<![^\r\n])(?:[ \t{self._delimiter}]|"")+(?![^\r\n])'
         self._blank = re.compile(empty_cells.encode())
+        self._label_type = pa.int8()  # the quickest to parse, until a label is something else
         self._sample = b"".join(lines[n_lines:-1])
 
     def row_end(self, block: Block, final: bool) -> int:
@@ -121,26 +122,23 @@ class _Table:
                 decimal_point=(None if ragged else self._decimal) or ".",
             ),
         )
-        return {name: table.column(name).combine_chunks() for name in types}
+        return {name: one_chunk(table.column(name)) for name in types}
 
     def _parse_clean(self, text: bytes) -> dict[str, pa.Array] | None:
         """The quick way, or None if a cell or a blank row needs a closer look."""
+        label_type = self._label_type
         types = {
-            name: pa.float64()
-            if use <= _NUMERIC
-            else _CATEGORY
-            if use <= _CATEGORICAL
-            else pa.string()
-            for name, use in self._uses.items()
+            name: label_type if use == {"label"} else _type(use) for name, use in self._uses.items()
         }
         try:
             columns = self._parse(text, types)
         except pa.ArrowInvalid:
-            return None
+            self._label_type = _CATEGORY
+            return None if label_type is _CATEGORY else self._parse_clean(text)
         numeric = [column for column in columns.values() if column.type == pa.float64()]
         if all(map(_has_blank_cell, numeric or columns.values())) and self._blank.search(text):
             return None
-        large = any((np.abs(values(c)) >= LARGEST_EXACT_INTEGER).any() for c in numeric)
+        large = any(may_be_rounded(values(column)) for column in numeric)
         return None if large else columns
 
     def _parse_loose(self, block: Block) -> dict[str, pa.Array]:
@@ -218,6 +216,10 @@ def _find_header(
         if all_named and len(named) == best[0][0]:
             break
     return best[1:]
+
+
+def _type(use: set[str]) -> pa.DataType:
+    return pa.float64() if use <= _NUMERIC else _CATEGORY if use <= _CATEGORICAL else pa.string()
 
 
 def _has_blank_cell(column: pa.Array) -> bool:

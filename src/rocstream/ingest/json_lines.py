@@ -6,7 +6,6 @@ from contextlib import suppress
 from itertools import islice
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.json
 
@@ -19,10 +18,10 @@ from rocstream.ingest.blocks import (
     open_bytes,
     read_head,
 )
-from rocstream.ingest.buffers import values
+from rocstream.ingest.buffers import one_chunk, values
 from rocstream.ingest.files import File
 from rocstream.ingest.names import split
-from rocstream.ingest.numbers import LARGEST_EXACT_INTEGER, SPARK_VECTOR
+from rocstream.ingest.numbers import SPARK_VECTOR, may_be_rounded
 from rocstream.ingest.request import Request
 
 _SAMPLE = 100
@@ -75,9 +74,9 @@ def _parse_quickly(text: bytes, schema: pa.Schema) -> dict[str, pa.Array] | None
         table.validate(full=True)
     except pa.ArrowException:
         return None
-    columns = {name: table.column(name).combine_chunks() for name in schema.names}
+    columns = {name: one_chunk(table.column(name)) for name in schema.names}
     floats = [values(column) for column in columns.values() if column.type == pa.float64()]
-    return None if any((np.abs(f) >= LARGEST_EXACT_INTEGER).any() for f in floats) else columns
+    return None if any(map(may_be_rounded, floats)) else columns
 
 
 def _lines(block: Block) -> Iterator[tuple[int, bytes]]:

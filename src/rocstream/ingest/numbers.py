@@ -43,6 +43,12 @@ def to_floats(column: pa.Array, decimal: str | None, *, logits: bool = False) ->
     return (floats if valid is None else np.where(valid.view(bool), floats, np.nan)), precision
 
 
+def may_be_rounded(floats: Array) -> bool:
+    """Whether a value is so large that it may have been an integer with other last digits."""
+    largest = max(np.fmax.reduce(floats, None, initial=0), -np.fmin.reduce(floats, None, initial=0))
+    return bool(largest >= LARGEST_EXACT_INTEGER)
+
+
 def decimal_mark(*columns: pa.Array) -> str | None:
     """The decimal mark that some cell proves, a comma before a point."""
     for mark, proof in ((",", _DECIMAL_COMMA), (".", _DECIMAL_POINT)):
