@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import accumulate
-from threading import local
+from threading import get_ident
 from typing import Any
 
 import pyarrow as pa
@@ -16,6 +16,8 @@ from rocstream.ingest.files import File
 from rocstream.ingest.request import EXPRESSION, ROW_COUNT, Request
 
 _LOCAL_BUFFER = 1 << 20
+# Looking for the footer reads this much anyway, so a smaller file is read once, whole.
+_SMALL_FILE = 1 << 16
 # From this many rows on, text with few distinct values decodes faster as a dictionary.
 _DICTIONARY_ROWS = 4096
 # A remote row group is fetched whole, in a few joined requests, unless its columns pass this.
@@ -33,11 +35,14 @@ class ParquetReader:
 
     def __init__(self, file: File, request: Request) -> None:
         self._file, self._request = file, request
-        self._threads = local()
+        self._readers: dict[int, pq.ParquetReader] = {}  # by thread
         self._metadata: Any = None
         self._categories: list[int] = []
+        self._buffer = _LOCAL_BUFFER if file.is_local else _REMOTE_BUFFER
         with reading(file.name, "Parquet"):
             self._handle = file.filesystem.open_input_file(file.path)
+            if file.size is not None and file.size <= _SMALL_FILE:
+                self._handle, self._buffer = pa.BufferReader(self._handle.read_buffer()), 0
             first = self._open(whole=False)
             self._metadata = metadata = first.metadata
             self._schema = first.schema_arrow
@@ -56,8 +61,8 @@ class ParquetReader:
                 and metadata.schema.column(i).physical_type == "BYTE_ARRAY"
                 and not pa.types.is_decimal(self._schema.field(paths[i][0]).type)
             ]
-        if file.is_local and not self._categories:
-            self._threads.reader = first
+        if not self._categories:
+            self._readers[get_ident()] = first
 
     def runs(self, rows: int) -> Iterator[list[int]]:
         """The row groups to read, in runs of neighbours that hold about `rows` rows."""
@@ -91,7 +96,7 @@ class ParquetReader:
             metadata=self._metadata,
             read_dictionary=self._categories or None,
             pre_buffer=whole,
-            buffer_size=0 if whole else _LOCAL_BUFFER if self._file.is_local else _REMOTE_BUFFER,
+            buffer_size=0 if whole else self._buffer,
             page_checksum_verification=True,
             coerce_int96_timestamp_unit="us",
             arrow_extensions_enabled=True,
@@ -99,13 +104,13 @@ class ParquetReader:
         return reader
 
     def _reader(self, groups: list[int]) -> pq.ParquetReader:
-        if not self._file.is_local:
+        if self._buffer and not self._file.is_local:
             chunks = (self._metadata.row_group(g).column(c) for g in groups for c in self._columns)
             size = sum(chunk.total_compressed_size for chunk in chunks)
             return self._open(whole=size <= _REMOTE_BUFFER)
-        if not hasattr(self._threads, "reader"):
-            self._threads.reader = self._open(whole=False)
-        return self._threads.reader
+        if (thread := get_ident()) not in self._readers:
+            self._readers[thread] = self._open(whole=False)
+        return self._readers[thread]
 
     def _named_fields(self, paths: list[list[str]], uses: dict[str, set[str]]) -> list[int]:
         """The columns to decode: of a struct, only the fields that are named."""
