@@ -2,10 +2,11 @@
 
 import signal
 import sys
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from datetime import timedelta
 from pathlib import Path
-from threading import Event
+from queue import Empty, SimpleQueue
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -143,14 +144,12 @@ def monitor(
     if watch.require or watch.default_rules is not None:
         opened.set_rules(watch.require or (), defaults=watch.default_rules is not False)
 
-    stopped = Event()
-    for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, lambda *_: stopped.set())
+    stop = _Stop()
     outputs.serve(opened)
-    rounds = _Rounds(opened, paths or [], watch, keep, stopped)
+    rounds = _Rounds(opened, paths or [], watch, keep, stop)
     status = rounds.run()
     outputs.write(opened)
-    while watch.follow and not stopped.wait(pause):
+    while watch.follow and not stop.wait(pause):
         try:
             rounds.run()
             if rounds.found_news:
@@ -162,11 +161,28 @@ def monitor(
         raise typer.Exit(status)
 
 
+class _Stop:
+    """Whether SIGTERM or Ctrl-C has come. An Event could deadlock in a signal handler."""
+
+    def __init__(self) -> None:
+        self._signals = SimpleQueue[int]()
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, lambda number, _: self._signals.put(number))
+
+    def is_set(self) -> bool:
+        return not self._signals.empty()
+
+    def wait(self, seconds: int) -> bool:
+        with suppress(Empty):
+            self._signals.put(self._signals.get(timeout=seconds))
+        return self.is_set()
+
+
 class _Rounds:
     """Each round reads what is new and judges it. A problem is told once."""
 
     def __init__(
-        self, store: "Monitor", paths: list[str], watch: Watch, keep: timedelta | None, stop: Event
+        self, store: "Monitor", paths: list[str], watch: Watch, keep: timedelta | None, stop: _Stop
     ) -> None:
         self.found_news = False
         self._store, self._paths, self._watch = store, paths, watch

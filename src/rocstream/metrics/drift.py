@@ -11,7 +11,7 @@ from scipy.special import betaincinv, chdtri
 from rocstream.kernels.jit import Array
 from rocstream.metrics import thresholds
 from rocstream.metrics.counts import ratio
-from rocstream.metrics.estimate import Estimate, Interval, undefined
+from rocstream.metrics.estimate import Estimate, Interval, bounded, undefined
 from rocstream.metrics.intervals import z_score
 from rocstream.metrics.view import View
 from rocstream.state.precision import round_to
@@ -84,7 +84,7 @@ def ks(now: Distribution, reference: Distribution) -> Estimate:
     at_points = np.maximum(mine[2] - theirs[1], theirs[2] - mine[1]).max()
     between = np.maximum(mine[2, 2::2] - theirs[1, 1:-1:2], theirs[2, 2::2] - mine[1, 1:-1:2]).max()
     value, most = np.abs(mine[0] - theirs[0]).max(), max(at_points, between)
-    return Estimate(value, (min(least, value), max(most, value)))
+    return bounded(value, min(least, value), max(most, value), default_bins=True)
 
 
 def psi(now: Distribution, reference: Distribution, level: float = 0.95) -> Change:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any, Literal
+from typing import Literal
 
 from rocstream.metrics.estimate import Estimate
 from rocstream.metrics.rules import Outcome, Rule
@@ -44,7 +44,7 @@ class Alert:
         return f"{self.start:%Y-%m-%d %H:%M %Z}  {self.message}"
 
 
-def stored_alerts(session: Session) -> list[Alert]:
+def stored_alerts(session: Session, condition: str = "TRUE") -> list[Alert]:
     rules, passed = {rule.text for rule in active_rules(session)}, session.fact("passed", {})
     when = session.settings.calendar.to_datetime
     return [
@@ -60,18 +60,24 @@ def stored_alerts(session: Session) -> list[Alert]:
             if rule in rules and passed.get(rule, start) <= start
             else "ended",
         )
-        for start, rule, value, message, fired, withdrawn in session.db.execute(
-            "SELECT * FROM alerts ORDER BY start, rule"
+        for start, rule, value, message, fired, withdrawn, _ in session.db.execute(
+            f"SELECT * FROM alerts WHERE {condition} ORDER BY start, rule"
         )
     ]
 
 
-def judge(session: Session) -> list[Alert]:
-    """Fire what is due, and return it."""
+def take_untold(session: Session) -> list[Alert]:
+    """The alerts that no check has returned. Looking at alerts must not rob a job of its own."""
+    untold = stored_alerts(session, "NOT told AND NOT withdrawn")
+    session.db.execute("UPDATE alerts SET told = 1 WHERE NOT told AND NOT withdrawn")
+    return untold
+
+
+def judge(session: Session) -> None:
+    """Fire what is due."""
     db, rules = session.db, active_rules(session)
     passed: dict[str, int] = session.fact("passed", {})
     known = {(start, rule) for start, rule in db.execute("SELECT start, rule FROM alerts")}
-    fired = set[tuple[Any, str]]()
     for start, rule, outcomes in _verdicts(session, rules):
         failures = [outcome for outcome in outcomes if not outcome.passed]
         if not failures:
@@ -80,16 +86,18 @@ def judge(session: Session) -> list[Alert]:
             query = "UPDATE alerts SET withdrawn = ? WHERE start = ? AND rule = ?"
             db.execute(query, (not failures, start, rule.text))
         elif failures:
-            message = str(failures[0]) + f", and {len(failures) - 1} more" * (len(failures) > 1)
-            record = (start, rule.text, failures[0].value, message, now())
-            db.execute("INSERT INTO alerts VALUES (?, ?, ?, ?, ?, 0)", record)
-            fired.add((start, rule.text))
+            first, more = failures[0], len(failures) - 1
+            message = f"{rule.text}: {first.reason}" if first.reason else str(first)
+            record = (
+                start,
+                rule.text,
+                first.value,
+                message + f", and {more} more" * (more > 0),
+                now(),
+            )
+            db.execute("INSERT INTO alerts VALUES (?, ?, ?, ?, ?, 0, 0)", record)
     if passed != session.fact("passed", {}):
         session.set_fact("passed", passed)
-    moment = session.settings.calendar.moment
-    return (
-        [a for a in stored_alerts(session) if (moment(a.start), a.rule) in fired] if fired else []
-    )
 
 
 def active_rules(session: Session) -> list[Rule]:

@@ -1,19 +1,22 @@
 """The two feeds, of scores and of labels: what each asks of a source, and does with its rows."""
 
 from collections import Counter
+from dataclasses import replace
 from typing import Any, Protocol
 
 import numpy as np
 
 from rocstream.errors import InputError
 from rocstream.ingest.batch import Batch
+from rocstream.ingest.files import File
 from rocstream.ingest.labels import LabelReader
 from rocstream.ingest.request import Request
 from rocstream.ingest.runner import run
-from rocstream.ingest.sources import Source
+from rocstream.ingest.sources import Source, file_source
 from rocstream.kernels.layout import POSITIVE
 from rocstream.monitor.calendar import now
 from rocstream.monitor.folding import WindowFolder
+from rocstream.monitor.footers import parquet_source
 from rocstream.monitor.joining import Joiner
 from rocstream.monitor.reading import ScoreChecker, ScoreRequest, read
 from rocstream.monitor.settings import Settings
@@ -23,12 +26,17 @@ from rocstream.options import canonical_label
 from rocstream.state.labels import Labels
 from rocstream.state.threads import thread_count
 
+# From this many bytes, a second look at a file's footer can pay.
+_LARGE_FILE = 1 << 20
+
 
 class Feed(Protocol):
     name: str
     rereads: bool  # whether reading rows a second time does no harm
 
-    def request(self, format: str | None = None) -> Request: ...
+    def request(self) -> Request: ...
+
+    def open(self, file: File) -> Source: ...
 
     def add(self, session: Session, source: Source) -> Counter[str]:
         """Add all of a source in the session's transaction, and count what it held."""
@@ -40,8 +48,14 @@ class ScoreFeed:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
 
-    def request(self, format: str | None = None) -> Request:
-        return ScoreRequest.of_monitor(self._settings, sparse=format == "JSON Lines")
+    def request(self) -> ScoreRequest:
+        return ScoreRequest.of_monitor(self._settings)
+
+    def open(self, file: File) -> Source:
+        request = replace(self.request(), sparse=file.format == "JSON Lines")
+        if file.format == "Parquet" and (file.size or 0) > _LARGE_FILE:
+            return parquet_source(file, request, self._settings)
+        return file_source([file], request)
 
     def add(self, session: Session, source: Source) -> Counter[str]:
         settings = self._settings
@@ -99,10 +113,13 @@ class LabelFeed:
             )
         self._settings, self._value = settings, value
 
-    def request(self, format: str | None = None) -> Request:
+    def request(self) -> Request:
         options = self._settings.options
         label = {"label": options.label} if self._value is None else {}
         return Request({"id": self._settings.id} | label, (), options.encoding, options.decimal)
+
+    def open(self, file: File) -> Source:
+        return file_source([file], self.request())
 
     def add(self, session: Session, source: Source) -> Counter[str]:
         options, joiner = self._settings.options, Joiner(session)

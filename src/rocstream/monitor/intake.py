@@ -12,7 +12,7 @@ from pyarrow import fs
 from rocstream.errors import InputError, printable
 from rocstream.ingest.batch import Batch, Piece, reading
 from rocstream.ingest.files import File, list_files
-from rocstream.ingest.sources import Source, file_source, open_source
+from rocstream.ingest.sources import Source, open_source
 from rocstream.monitor.calendar import now
 from rocstream.monitor.feeds import Feed
 from rocstream.monitor.store import Session
@@ -170,7 +170,7 @@ class Intake:
                     "it, and put any new rows in a new file."
                 )
                 return None
-        source = file_source([file], self._feed.request(file.format))
+        source = self._feed.open(file)
         counts = self._feed.add(self._session, _after(source, n_old) if n_old else source)
         with reading(file.name, "data"):
             after = file.filesystem.get_file_info(file.path)

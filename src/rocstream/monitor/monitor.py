@@ -12,7 +12,7 @@ import pyarrow as pa
 from rocstream.errors import InputError, choose
 from rocstream.evaluation import Evaluation
 from rocstream.metrics.view import View
-from rocstream.monitor.alerts import Alert, judge, note_default_rules, stored_alerts
+from rocstream.monitor.alerts import Alert, judge, note_default_rules, stored_alerts, take_untold
 from rocstream.monitor.calendar import seconds, spelt
 from rocstream.monitor.feeds import Feed, LabelFeed, ScoreFeed
 from rocstream.monitor.intake import Intake, Update
@@ -159,12 +159,13 @@ class Monitor:
             return window_table(session, self._starts(session, start, end), length, columns, names)
 
     def check(self) -> list[Alert]:
-        """Judge the windows that have changed, and return the alerts that fire now."""
+        """Judge the windows that have changed, and return the alerts that no check has yet."""
         with self._store.writing() as session:
-            return judge(session)
+            judge(session)
+            return take_untold(session)
 
     def alerts(self) -> list[Alert]:
-        """Every alert so far, by window. It runs `check` first, unless a writer is at work."""
+        """Every alert, by window. Changed windows are judged first, unless a writer is busy."""
         with suppress(BusyError), self._store.writing(wait=False) as session:
             judge(session)
         with self._store.reading() as session:

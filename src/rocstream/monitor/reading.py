@@ -29,10 +29,10 @@ class ScoreRequest(Request):
     sparse: bool = False
 
     @classmethod
-    def of_monitor(cls, settings: Settings, *, sparse: bool = False) -> "ScoreRequest":
+    def of_monitor(cls, settings: Settings) -> "ScoreRequest":
         usual = Request.of(settings.options)
         extra = {"time": settings.time} | ({"id": settings.id} if settings.id else {})
-        return cls(usual.columns | extra, (), usual.encoding, usual.decimal, sparse)
+        return cls(usual.columns | extra, (), usual.encoding, usual.decimal)
 
     def select(
         self, names: Sequence[str], origin: str, partition: Partition = NO_PARTITION

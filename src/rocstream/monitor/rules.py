@@ -12,6 +12,7 @@ from rocstream.metrics.intervals import interval
 from rocstream.metrics.rules import Outcome, Rule, Uncertain
 from rocstream.metrics.table import row_counts
 from rocstream.metrics.view import View
+from rocstream.metrics.wording import number
 from rocstream.monitor.reference import LABEL_FREE, Reference
 from rocstream.monitor.table import AT_THRESHOLD
 from rocstream.monitor.window import Window
@@ -90,7 +91,7 @@ class Case:
     def _outcomes(self, rule: Rule) -> list[Outcome]:
         if rule.metric in _OWN:
             found = self._own(rule)
-            return [] if found is None else [rule.judge(found)]
+            return [] if found is None else [self._explained(rule, found)]
         free = rule.metric in LABEL_FREE
         view = self._scores.view if free else self._known
         # Without one positive, a mature window is likelier to lack its labels than to have none.
@@ -113,7 +114,8 @@ class Case:
             parameters["threshold"] = thresholds.default_threshold(view)  # not the reference's
         now = interval(view, rule.metric, LEVEL, **parameters)
         then = self.reference.interval(rule.metric, LEVEL, **parameters)
-        return [_with_values(rule.judge(drift.difference(now, then)), now.value, then.value)]
+        outcome = rule.judge(drift.difference(now, then))
+        return [replace(outcome, reason=_against(rule.metric, now.value, then.value))]
 
     def _own(self, rule: Rule) -> Estimate | Uncertain | None:
         if rule.metric == "volume":
@@ -127,6 +129,20 @@ class Case:
             return drift.flag_rate_ratio(*pair, LEVEL, **rule.parameters)
         return (drift.psi if rule.metric == "psi" else drift.ks_change)(*pair, LEVEL)
 
+    def _explained(self, rule: Rule, found: Estimate | Uncertain) -> Outcome:
+        """An outcome that tells what was measured, and not just the end of its interval."""
+        outcome, value = rule.judge(found), found if isinstance(found, Estimate) else found.value
+        if outcome.passed or math.isnan(value) or rule.metric == "volume":
+            return outcome
+        if rule.metric == "volume_ratio":
+            reason = f"{self.window.volume:,} rows are {value:.2g} times the usual"
+        elif rule.metric == "flag_rate_ratio":
+            rate = measures.compute(self._scores.view, "flag_rate", **rule.parameters)
+            reason = f"flag_rate is {number(rate)}, {value:.2g} times the reference's"
+        else:
+            reason = f"{rule.metric} is {number(value)}"
+        return replace(outcome, reason=reason)
+
     @cached_property
     def _scores(self) -> drift.Distribution:
         return drift.Distribution(View(self.window.scores))
@@ -136,5 +152,5 @@ class Case:
         return View(self.window.known)
 
 
-def _with_values(outcome: Outcome, now: float, then: float) -> Outcome:
-    return replace(outcome, subject=f"{now:.4g} against the reference's {then:.4g}")
+def _against(metric: str, now: float, then: float) -> str:
+    return f"{metric} is {number(now)}, against the reference's {number(then)}"

@@ -27,7 +27,9 @@ CREATE TABLE chunks (
 CREATE INDEX chunks_by_window ON chunks (start, arrived);
 CREATE TABLE early_labels (id PRIMARY KEY, label INTEGER, arrived INTEGER) WITHOUT ROWID;
 
+-- An alert is `told` once a check has returned it.
 CREATE TABLE alerts (
     start INTEGER, rule TEXT, value REAL, message TEXT, fired INTEGER, withdrawn INTEGER,
+    told INTEGER,
     PRIMARY KEY (start, rule)
 ) WITHOUT ROWID;

@@ -3,8 +3,9 @@
 import json
 import os
 import sqlite3
+import time
 from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from importlib.resources import files
 from pathlib import Path
@@ -173,7 +174,12 @@ class Session:
 
 
 def _create(db: sqlite3.Connection, settings: Settings) -> None:
-    db.execute("PRAGMA journal_mode = WAL")
+    # Of two processes that switch at once, SQLite fails one without waiting.
+    for _ in range(100):
+        with suppress(sqlite3.OperationalError):
+            db.execute("PRAGMA journal_mode = WAL")
+            break
+        time.sleep(0.01)
     db.execute("BEGIN IMMEDIATE")
     with db:
         if db.execute("SELECT 1 FROM sqlite_master").fetchone():

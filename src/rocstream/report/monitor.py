@@ -11,7 +11,7 @@ import pyarrow as pa
 from matplotlib.axes import Axes
 
 from rocstream.metrics import measures
-from rocstream.monitor import Monitor, Status
+from rocstream.monitor import Alert, Monitor, Status
 from rocstream.monitor.alerts import active_rules, stored_alerts
 from rocstream.monitor.calendar import DAY, spelt
 from rocstream.monitor.reference import LABEL_FREE, Reference
@@ -59,7 +59,7 @@ def write_monitor(monitor: Monitor, path: str | os.PathLike[str]) -> None:
         table = window_table(session, drawn, span if step > 1 else None, (), _BANDED)
         latest = window_table(session, starts[-MOST_ROWS:]).to_pylist()[::-1]
     plotter = _Plotter(table, settings, reference, span)
-    opened = [alert for alert in reversed(alerts) if alert.state == "open"]
+    opened = [alert for alert in alerts if alert.state == "open"]
     threshold = settings.options.thresholds[0]
     write_page(
         path,
@@ -68,8 +68,9 @@ def write_monitor(monitor: Monitor, path: str | os.PathLike[str]) -> None:
         facts=_facts(status, settings, reference),
         freshness=_freshness(status, settings),
         n_rules=n_rules,
-        opened=opened,
-        past=[alert for alert in reversed(alerts) if alert.state != "open"],
+        n_open=len(opened),
+        opened=_by_rule(opened),
+        past=_by_rule([alert for alert in alerts if alert.state == "ended"]),
         problems=[(kind, why) for kind, found in status.problems.items() for why in found.values()],
         span=spelt(span),
         score_charts=list(plotter.charts(_OF_SCORES)),
@@ -80,6 +81,14 @@ def write_monitor(monitor: Monitor, path: str | os.PathLike[str]) -> None:
         flag_rate=at_threshold("flag_rate", threshold, settings.options),
         most=MOST_ROWS,
     )
+
+
+def _by_rule(alerts: list[Alert]) -> list[list[Alert]]:
+    """Each rule's alerts, with the rule that failed last at the top."""
+    rules: dict[str, list[Alert]] = {}
+    for alert in reversed(alerts):
+        rules.setdefault(alert.rule, []).append(alert)
+    return list(rules.values())
 
 
 def _facts(status: Status, settings: Settings, reference: Reference | None) -> dict[str, str]:
