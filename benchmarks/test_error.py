@@ -18,7 +18,7 @@ def test_error_of_one_pass(shape, store, measure):
     data = store(Input(share=0.08, shape=shape, bits=64))
     # No single pass resolves a sliver, which is what the default second pass is for.
     case, options = (
-        (f"{shape}, two passes", {}) if shape == "sliver" else (shape, {"tolerance": None})
+        (f"{shape}, default tolerance", {}) if shape == "sliver" else (shape, {"tolerance": None})
     )
     is_probability = tuple(data.span) == (0, 1)
     names = AREAS + LOSSES if is_probability else AREAS
