@@ -35,7 +35,7 @@ class LabelReader:
                 self._guesses[key] = _as_type(self._expected(seen), raw.dtype)
             if found := self._match(raw, column, self._guesses[key], self._expected(seen)):
                 return found
-        if pa.types.is_nested(column.type):
+        if pa.types.is_nested(column.type) or pa.types.is_temporal(column.type):
             raise CellError(f"its type, {column.type}, holds no labels. Choose another column.")
         codes, dictionary = buffers.encoded(column)
         if len(dictionary) <= _SMALL_DICTIONARY:

@@ -100,7 +100,7 @@ def add_pair(
 ) -> int:
     """Add each row's squared difference in influence to `spreads`, by group, measure and class.
 
-    Without `groups`, also count into `agreement` the step from which both models flag each row.
+    Without `groups`, also count each row into `agreement`, by class and its two cost steps.
     Returns how often a score had no bin.
     """
     first, second = np.empty((5, _BLOCK)), np.empty((5, _BLOCK))
@@ -121,7 +121,7 @@ def add_pair(
             for k in range(N_MEASURES):
                 _add_spread(first[k], second[k], centres[0, k], labels, weight, spreads[0, k])
             for i in range(len(labels)):
-                agreement[labels[i], np.uint32(max(first[4, i], second[4, i]))] += weight[i]
+                agreement[labels[i], np.uint32(first[4, i]), np.uint32(second[4, i])] += weight[i]
         else:
             for i in range(len(labels)):
                 group = groups[start + i]

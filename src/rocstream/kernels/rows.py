@@ -39,13 +39,13 @@ def classify(
 
 
 @kernel("out")
-def select(values: Array, classes: Array, first: int, last: int, out: Array) -> int:
-    """Copy the values whose class is from `first` to `last`. `out` needs one spare place."""
+def select(values: Array, classes: Array, side: int, out: Array) -> Array:
+    """The values of one class, in `out`, which needs one spare place."""
     n = 0
     for i in range(len(values)):
         out[np.uint64(n)] = values[i]
-        n += (first <= classes[i]) & (classes[i] <= last)
-    return n
+        n += classes[i] == side
+    return out[:n]
 
 
 @kernel()

@@ -6,7 +6,7 @@ influence on one model's measure and on the other's. For AUC that is DeLong's te
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations
 
 import numpy as np
@@ -26,6 +26,8 @@ from rocstream.state.rows import Rows, SliceKey
 
 PAIRED = ("roc_auc", "average_precision", "log_loss", "brier")
 GRID = np.linspace(0, 1, 101)
+# Where scores are binned anyway, a variance needs no more bins than fit the cache.
+_LOOKUP_BINS = 16_384
 
 
 @dataclass(frozen=True)
@@ -54,7 +56,7 @@ class Spreads:
     n_models: int
     overall: Array  # by measure and class
     slices: Array  # by slice, measure and class
-    agreement: Array | None  # by class, and the step of GRID from which both models flag a row
+    agreement: Array | None  # by class, and the step of GRID from which each model flags a row
     n_rows: int = 0
 
     def __add__(self, other: "Spreads") -> "Spreads":
@@ -81,7 +83,7 @@ class _Lookup:
     """One model's influences by score, for all rows or for each slice."""
 
     def __init__(self, views: Sequence[View], with_costs: bool) -> None:
-        self._views = views
+        self._views = views = [_pooled(view) for view in views]
         entries = [_entries(view, with_costs) for view in views]
         sizes = np.array([1 << (2 * len(each)).bit_length() for each in entries])
         levels = [view.state.overall.histograms.levels[0] for view in views]
@@ -121,10 +123,10 @@ class PairFolder:
         self._pairs = list(combinations(range(len(lookups.overall)), 2))
         n_slices = len(lookups.slices.keys) if lookups.slices else 0
         self._spreads = np.zeros((len(self._pairs), 1 + n_slices, N_MEASURES, 2))
-        self._agreement = np.zeros((len(self._pairs), 2, len(GRID) + 1))
+        self._agreement = np.zeros((len(self._pairs), 2, len(GRID) + 1, len(GRID) + 1))
 
     def add(self, models: Sequence[Rows]) -> None:
-        models = [rows.of_classes() for rows in models]
+        models = [rows.split()[0] for rows in models]
         rows, lookups = models[0], self._lookups
         self._n_rows += len(rows) if rows.counts is None else int(rows.counts.sum())
         self._add(models, lookups.overall, None, slice(0, 1))
@@ -180,18 +182,12 @@ def cost_band(first: View, second: View, agreement: Array, level: float) -> Band
         unknown = np.full(len(GRID), np.nan)
         return Band(GRID.copy(), unknown, unknown, unknown, "cost difference", level)
     value = cost.cost_curve(first).at(GRID) - cost.cost_curve(second).at(GRID)
-    variance, both = np.zeros(len(GRID)), agreement.cumsum(axis=1)[:, :-1]
-    points = [_cost_points(view) for view in (first, second)]
+    variance = np.zeros(len(GRID))
     for side, share in enumerate((1 - GRID, GRID)):
-        rates, flagged = [], []
-        for view, at in zip((first, second), points, strict=True):
-            counts = view.counts
-            squares = (counts.negative_squares, counts.positive_squares)[side]
-            rates.append((counts.fpr, counts.tpr)[side][at])
-            flagged.append(np.concatenate([[0], squares.cumsum()])[at])
-        gap, total = rates[0] - rates[1], agreement[side].sum()
-        spread = flagged[0] + flagged[1] - 2 * both[side]
-        spread += gap * (gap * total - 2 * (flagged[0] - flagged[1]))
+        table = agreement[side].cumsum(axis=0).cumsum(axis=1)
+        both, total = table.diagonal()[:-1], table[-1, -1]
+        only_first, only_second = table[:-1, -1] - both, table[-1, :-1] - both
+        spread = only_first + only_second - (only_first - only_second) ** 2 / total
         variance += share**2 * np.maximum(spread, 0) / first.weights[side] ** 2
     half = z * np.sqrt(variance)
     return Band(GRID.copy(), value, value - half, value + half, "cost difference", level)
@@ -205,11 +201,18 @@ def holm(p_values: Array) -> Array:
     return adjusted.clip(max=1)
 
 
-def _cost_points(view: View) -> Array:
-    """How many bins are flagged at each point of GRID."""
+def _pooled(view: View) -> View:
+    state = view.state
+    if state.options.edges or not state.overall.histograms.levels[0]:
+        return view
+    return View(replace(state, overall=state.overall.coarsened(_LOOKUP_BINS)))
+
+
+def _cost_steps(view: View) -> Array:
+    """The first point of GRID at which each bin is flagged."""
     x, _, points = cost.envelope(view.counts.fpr, view.counts.tpr)
-    flagged: Array = points[x.searchsorted(GRID, "right") - 1]
-    return flagged
+    flagged = points[x.searchsorted(GRID, "right") - 1]
+    return np.searchsorted(flagged, np.arange(len(view.counts.mixed)), "right")
 
 
 def _entries(view: View, with_costs: bool) -> Array:
@@ -223,5 +226,5 @@ def _entries(view: View, with_costs: bool) -> Array:
     entries[:, 1], entries[:, 2] = placements[0] - auc, placements[1] - auc
     entries[:, 3], entries[:, 4] = influence.of_average_precision(view)
     if with_costs:
-        entries[:, 5] = _cost_points(view).searchsorted(np.arange(len(bins)), "right")
+        entries[:, 5] = _cost_steps(view)
     return entries

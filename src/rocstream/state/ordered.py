@@ -32,7 +32,7 @@ class Ordered:
     def of(cls, rows: Rows, threads: int) -> "Ordered":
         """Split rows by class, and sort them."""
         threads = threads if len(rows) > _WORTH_A_THREAD else 1
-        sides = map_threads(lambda side: rows.of_classes(side, side), (NEGATIVE, POSITIVE), threads)
+        sides = map_threads(rows.of_class, (NEGATIVE, POSITIVE), threads)
         return cls.sort(sides[0], sides[1], threads)
 
     @classmethod

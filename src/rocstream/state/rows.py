@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from rocstream.kernels.jit import Array
-from rocstream.kernels.layout import NEGATIVE, POSITIVE
+from rocstream.kernels.layout import POSITIVE
 from rocstream.kernels.rows import find_extent, select
 
 # One value for each `by` column.
@@ -55,21 +55,34 @@ class Rows:
         """Rows that the caller's next write to its own arrays cannot change."""
         return self._mapped(np.ndarray.copy)
 
-    def of_classes(self, first: int = NEGATIVE, last: int = POSITIVE) -> "Rows":
-        """The rows whose class is from `first` to `last`; by default, those that are evaluated."""
-        if self.complete and first != last:
-            return self
-        size = int(np.count_nonzero(self.classes == first)) if first == last else len(self)
+    def split(self) -> tuple["Rows", Array]:
+        """The rows that are evaluated, in some order, and the places of the others."""
+        if self.complete:
+            return self, np.empty(0, np.int64)
+        aside = np.flatnonzero(self.classes > POSITIVE)
+        # Filling the gaps from the end costs by their number, where closing them costs by the row.
+        n_kept = len(self) - len(aside)
+        spare = n_kept + np.flatnonzero(self.classes[n_kept:] <= POSITIVE)
+
+        def filled(column: Array) -> Array:
+            kept = column[:n_kept].copy()
+            kept[aside[: len(spare)]] = column.take(spare)
+            return kept
+
+        rows = self._mapped(filled)
+        rows.complete = True
+        return rows, aside
+
+    def of_class(self, side: int) -> "Rows":
+        """A copy of the negatives or of the positives."""
+        size = int(np.count_nonzero(self.classes == side))
 
         def selected(column: Array) -> Array:
-            if first == last and column is self.classes:
-                return np.broadcast_to(np.uint8(first), size)
-            out = np.empty(size + 1, column.dtype)
-            return out[: select(column, self.classes, first, last, out)]
+            if column is self.classes:
+                return np.broadcast_to(np.uint8(side), size)
+            return select(column, self.classes, side, np.empty(size + 1, column.dtype))
 
-        rows = self._mapped(selected)
-        rows.complete = True
-        return rows
+        return self._mapped(selected)
 
     def sort(self, start: int, stop: int, rank: int | None = None) -> None:
         """Sort a span of one class by score, in place, or only partition it at `rank`."""

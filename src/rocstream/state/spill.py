@@ -65,7 +65,7 @@ class ScoreStore:
     def add(self, rows: Rows) -> None:
         """Keep complete rows."""
         rows = replace(rows, codes=None, keys=())
-        sides = [rows.of_classes(side, side) for side in (NEGATIVE, POSITIVE)]
+        sides = [rows.of_class(side) for side in (NEGATIVE, POSITIVE)]
         with self._lock:
             self._no_rows = self._no_rows if self._no_rows is not None else rows[:0].copy()
             for waiting, side in zip(self._waiting, sides, strict=True):

@@ -3,7 +3,7 @@
 import numpy as np
 
 from rocstream.kernels.jit import Array
-from rocstream.kernels.layout import CELL_WIDTH, CELLS, N_CLASSES, POSITIVE
+from rocstream.kernels.layout import CELL_WIDTH, CELLS, N_CLASSES
 from rocstream.kernels.sums import add_sums
 from rocstream.options import Options
 from rocstream.state.cuts import Cuts
@@ -32,14 +32,14 @@ class Sums:
         """Count the rows that are not evaluated, by the group of their code; return the others."""
         if rows.complete:
             return rows
-        aside = np.flatnonzero(rows.classes > POSITIVE)
-        places = rows.classes[aside]
+        evaluated, aside = rows.split()
+        places = rows.classes.take(aside)
         if groups is not None and rows.codes is not None:
             places = N_CLASSES * groups[rows.codes[aside]] + places
         copies = None if rows.counts is None else rows.counts[aside]
         counted = np.bincount(places, copies, N_CLASSES * len(self._sums))
         self._sums[:, :N_CLASSES] += counted.reshape(-1, N_CLASSES)
-        return rows.of_classes()
+        return evaluated
 
     def add(self, rows: Rows, offsets: Array | None = None, first: int = 0) -> None:
         """Add complete rows, which lie between `offsets` for each group from `first` on."""
