@@ -19,7 +19,9 @@ QUICK = "not (spark or torchmetrics or AVX2 or cold_cache)"
 def benchmark(*arguments):
     before = PAGE.read_bytes()
     command = [sys.executable, ROOT / "benchmarks" / "run.py", "--rounds=1", *map(str, arguments)]
-    done = subprocess.run(command, capture_output=True, encoding="utf-8")
+    # Under xdist, pytest-benchmark would turn itself off.
+    alone = {name: value for name, value in os.environ.items() if "XDIST" not in name}
+    done = subprocess.run(command, env=alone, capture_output=True, encoding="utf-8")
     assert PAGE.read_bytes() == before
     return done
 

@@ -164,3 +164,50 @@ def test_equal_models_pass_over_many_slices_and_a_worse_one_does_not():
     broken = np.where(table["g"].to_numpy() == 5, 0.5, table["new"])
     verdict = compared(table.set_column(2, "new", [broken]), by="g").check(rule)
     assert [failure.subject for failure in verdict.failures] == ["new, g=5"]
+
+
+def test_binning_is_no_evidence_against_a_model():
+    y, p = sample("balanced", 30_000)
+    c = compared({"label": y, "old": p, "new": p, "g": np.zeros(len(y))}, by="g")
+    assert not c.slices[0].difference("new", "old").value.exact
+    assert c.check("difference.roc_auc.high >= 0 in every slice")
+    assert not c.check("difference.roc_auc >= 0 in every slice")
+
+
+def test_bins_too_coarse_to_pair_give_no_interval():
+    y, old = sample("sliver", 1_000_000)
+    new = old + np.random.default_rng(1).normal(0, 2e-7, len(y))
+    c = compared({"label": y, "old": old, "new": new}, memory_limit="2MB")
+    d = c.difference("new", "old")
+    assert d.value == approx(roc_auc_score(y, new) - roc_auc_score(y, old), abs=1e-12)
+    assert math.isnan(d.stderr)
+    assert "memory_limit" in repr(c.check("difference.roc_auc.low > -1"))
+    assert math.isnan(c.cost_band("new", "old").value[50])
+    assert math.isnan(c["old"].roc_curve().hull().area)
+
+
+def test_four_rows_prove_nothing():
+    c = compared({"label": [0, 1, 0, 1], "old": [0.5] * 4, "new": [0.1, 0.9, 0.2, 0.8]})
+    assert c.difference("new", "old").p_value > 0.05
+
+
+def test_a_threshold_inside_a_bin_is_judged_at_its_worst():
+    e = rs.evaluate([1, 1, 1, 0], [0.55, 0.6, 0.9, 0.1], bins=[0.5, 1])
+    assert e.check("recall(threshold=0.7) >= 0.9").failures[0].value == 0
+    assert e.check("recall(threshold=0.5) >= 0.9")
+
+
+def test_the_last_bit_decides_no_rule():
+    for seed in range(50):
+        y = np.arange(15) < 5
+        p = np.random.default_rng(seed).random(15)
+        limit = round(Naive(y, p).roc_auc(), 2)
+        assert rs.evaluate(y, p).check([f"roc_auc >= {limit}", f"roc_auc <= {limit}"])
+
+
+def test_infinite_logits():
+    c = compared(
+        {"label": [0, 1, 0], "old": [math.inf, 1, 0], "new": [math.inf, 2, 0]}, logits=True
+    )
+    assert math.isnan(c.difference("new", "old", "log_loss").stderr)
+    assert c["old"].interval("log_loss").value == math.inf

@@ -128,3 +128,15 @@ def test_wrong_requests():
         e.interval("bedroc", beta=2)
     with pytest.raises(rs.InputError, match="level"):
         e.interval("roc_auc", level=95)
+
+
+@pytest.mark.parametrize("name", ["log_loss", "brier", "ece"])
+def test_no_miss_leaves_doubt(name):
+    assert rs.evaluate([0, 1] * 50, [0, 1] * 50).interval(name).high == approx(0.037, abs=1e-3)
+
+
+@pytest.mark.parametrize("scale", [1e-200, 1e200])
+def test_weights_too_extreme_to_square(scale):
+    interval = rs.evaluate(Y, P, np.full(len(Y), scale)).interval("roc_auc")
+    assert interval.value == approx(rs.evaluate(Y, P).roc_auc())
+    assert "scale them" in interval.reason

@@ -197,3 +197,14 @@ def test_the_notebook_repr_escapes_names():
     html = rs.evaluate_stream({"label": [0, 1], "<b>": [0.1, 0.2]}, score="<b>")._repr_html_()
     assert "&lt;b&gt;" in html
     assert "<b>" not in html
+
+
+def test_an_infinite_threshold_in_an_open_bin():
+    c = rs.evaluate([0, 1, 1], [0.1, 5, math.inf], bins=[0, 1]).confusion(math.inf)
+    assert (c.threshold, c.tp) == (1, 2)
+
+
+def test_parameters_that_do_not_bear_on_the_goal_are_refused():
+    for keywords in ({"cost_fn": 20}, {"beta": 2}):
+        with pytest.raises(rs.InputError, match="bear on mcc"):
+            rs.evaluate(Y, P).best_threshold("mcc", **keywords)

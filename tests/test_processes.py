@@ -127,3 +127,15 @@ def test_a_wheel_runs_where_nothing_is_writable(tmp_path):
     nowhere = {"HOME": os.devnull, "XDG_CACHE_HOME": os.devnull, "NUMBA_CACHE_DIR": ""}
     process = start(JOB + "print(rs.__file__)", "f4", PYTHONPATH=site, **nowhere)
     assert output(process) == f"{ANSWER}{site}/rocstream/__init__.py\n"
+
+
+@posix_only
+def test_the_exit_status_is_about_the_rules_alone(tmp_path):
+    (tmp_path / "a.csv").write_text("label,score,g\n0,0.1,\u65e5\n1,0.9,\u65e5\n", "utf-8")
+    command = [sys.executable, "-m", "rocstream", "evaluate", "a.csv", "--by", "g"]
+    command += ["--require", "roc_auc > 0.5"]
+    ascii_only = os.environ | {"PYTHONIOENCODING": "ascii"}
+    assert b"g=\\u65e5" in subprocess.check_output(command, cwd=tmp_path, env=ascii_only)
+    with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE) as process:
+        process.stdout.close()
+    assert process.returncode == 0

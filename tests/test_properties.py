@@ -9,6 +9,7 @@ from naive import Naive
 from pytest import approx
 
 import rocstream as rs
+from rocstream.metrics.measures import compute
 
 SPECIAL = [0.0, -0.0, 0.5, 1.0, 0.25, 0.75, 1 - 2**-53, 1 - 2**-24, 5e-324, -1.0, 2.0]
 PROBABILITIES = st.floats(0, 1) | st.sampled_from([0, 0.1, 0.5, 0.7, 1]) | st.floats(0.99, 1)
@@ -174,3 +175,11 @@ def test_the_exact_sort_agrees_with_the_oracle(table):
     assert e.roc_auc() == approx(naive.roc_auc(), abs=1e-12)
     assert e.average_precision() == approx(naive.average_precision(), abs=1e-12)
     assert e.ks() == approx(naive.ks(), abs=1e-12)
+
+
+@pytest.mark.parametrize("name", ["precision", "recall", "fpr", "f1", "mcc", "kappa", "lift"])
+@given(table=tables(), bins=BINS, threshold=SCORES | st.just(np.inf))
+def test_bounds_hold_at_any_threshold(name, table, bins, threshold):
+    exact = getattr(rs.Confusion(threshold, *oracle(table).counts(threshold)), name)
+    assume(not np.isnan(exact))
+    assert_within(compute(evaluated(table, bins=bins)._view, name, threshold=threshold), exact)

@@ -111,3 +111,23 @@ def test_the_update_that_passes_the_limit_is_the_one_that_fails():
     with pytest.raises(rs.InputError, match="max_slices"):
         evaluator.update({"label": [1], "score": [0.5], "g": ["c"]})
     assert (evaluator.result().n_rows, list(evaluator.result().slices)) == (4, ["a", "b"])
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "keys"),
+    [
+        (True, 1, ["1", "true"]),
+        (np.uint64(2**64 - 1), np.uint64(1), ["1", str(2**64 - 1)]),
+        (
+            datetime.datetime(2024, 1, 1),
+            datetime.datetime(2024, 1, 1, tzinfo=datetime.UTC),
+            ["2024-01-01 00:00:00", "2024-01-01 00:00:00+00:00"],
+        ),
+    ],
+)
+def test_keys_that_share_no_column_type_become_text(first, second, keys):
+    parts = [
+        rs.evaluate_stream({"label": [1], "score": [1], "g": [g]}, by="g") for g in (first, second)
+    ]
+    assert rs.merge(parts).to_table()["g"].to_pylist() == keys
+    assert rs.merge(parts[::-1]).to_table()["g"].to_pylist() == keys

@@ -24,6 +24,7 @@ from rocstream.metrics.confusion import Confusion
 from rocstream.metrics.estimate import Estimate, Interval
 from rocstream.metrics.measures import compute
 from rocstream.metrics.view import View
+from rocstream.options import one_or_many
 from rocstream.state import file
 from rocstream.state.state import State
 
@@ -276,7 +277,7 @@ class Evaluation:
         >>> e.threshold_table([0.2, 0.6])["recall"].to_pylist()
         [1.0, 0.5]
         """
-        return pa.table(thresholds.columns(self._view, at))
+        return pa.table(thresholds.columns(self._view, None if at is None else one_or_many(at)))
 
     def roc_curve(self) -> curves.RocCurve:
         """The ROC curve.
@@ -413,8 +414,7 @@ class Evaluation:
         >>> e.to_table(["brier"]).column_names[-2:]
         ['brier_ci_low', 'brier_ci_high']
         """
-        names = [metrics] if isinstance(metrics, str) else metrics
-        return table.slice_table(self._state, names, level)
+        return table.slice_table(self._state, one_or_many(metrics), level)
 
     def summary(self) -> dict[str, Any]:
         """What was read and every summary measure, as data that `json.dumps` takes.
@@ -455,8 +455,7 @@ class Evaluation:
         >>> "cost curve" in e.advice("costs")
         True
         """
-        concerns = [matters] if isinstance(matters, str) else matters
-        return "\n".join(advice.advice(self._view, concerns))
+        return "\n".join(advice.advice(self._view, one_or_many(matters)))
 
     def report(self, path: str | os.PathLike[str], matters: str | Iterable[str] = ()) -> None:
         """Write one HTML file that works offline. `matters` is as in `advice`.

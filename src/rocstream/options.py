@@ -84,7 +84,7 @@ class Options:
             if not isinstance(given.get(role, ""), str)
         }
         given |= {role: str(expression) for role, expression in expressions.items()}
-        if isinstance(given.get("bins"), Iterable):
+        if isinstance(given.get("bins"), Iterable) and not _is_scalar(given["bins"]):
             given["edges"] = _edges(given.pop("bins"))
         if "thresholds" in given:
             given["declared_thresholds"] = True
@@ -195,6 +195,16 @@ def canonical_label(value: Any) -> Label | None:
     return None if text in ("", "nan") else _WORDS.get(text, text)
 
 
+def one_or_many(values: Any) -> Iterable[Any]:
+    """What a caller passed where one value, several or None will do."""
+    one = isinstance(values, str) or not isinstance(values, Iterable) or _is_scalar(values)
+    return () if values is None else [values] if one else values
+
+
+def _is_scalar(value: Any) -> bool:
+    return getattr(value, "ndim", None) == 0
+
+
 def whole_number(name: str, value: Any, low: int = 1, high: float = math.inf) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or not low <= int(value) <= high:
         span = f"from {low} to {high:,}" if high < math.inf else f"of at least {low}"
@@ -231,10 +241,8 @@ def _expression(role: str, value: Any) -> Any:
 
 
 def _numbers(name: str, values: Any, most: int) -> list[float]:
-    if isinstance(values, str) or not isinstance(values, Iterable):
-        values = [values]
     numbers: list[float] = []
-    for value in values:
+    for value in one_or_many(values):
         if len(numbers) == most:
             raise InputError(f"{name} takes at most {most:,} values. Pass fewer.")
         numbers.append(real_number(f"Each of {name}", value) + 0.0)
@@ -259,6 +267,12 @@ def _size(name: str, value: Any) -> int:
     return size
 
 
+def _label(name: str, value: Any) -> Label | None:
+    if isinstance(value, list | tuple | set):
+        raise InputError(f"{name} must be one label, not {quote(value)}. Filter or recode others.")
+    return canonical_label(value)
+
+
 def _columns(name: str, value: Any) -> tuple[str, ...]:
     names = tuple(value) if isinstance(value, list | tuple) else (value,)
     if not all(isinstance(column, str) for column in names) or len(set(names)) < len(names):
@@ -281,8 +295,8 @@ def _one_of(*choices: str) -> Any:
 
 
 _PARSERS: dict[str, Any] = {
-    "positive": lambda _, value: canonical_label(value),
-    "ignore": lambda _, value: canonical_label(value),
+    "positive": _label,
+    "ignore": _label,
     "thresholds": lambda name, values: tuple(sorted(set(_numbers(name, values, MAX_THRESHOLDS)))),
     "bins": lambda name, value: whole_number(name, value, 2, MAX_BINS),
     "slice_bins": lambda name, value: whole_number(name, value, 2, MAX_BINS),

@@ -16,7 +16,7 @@ from rocstream.ingest.request import Request
 from rocstream.ingest.sources import open_source
 from rocstream.metrics.paired import Lookups, PairFolder
 from rocstream.metrics.view import View
-from rocstream.options import Keywords, Options
+from rocstream.options import Keywords, Options, one_or_many
 from rocstream.state.folder import Folder, made_exact
 from rocstream.state.rows import Rows
 from rocstream.state.spill import ScoreStore
@@ -46,7 +46,7 @@ def compare(
     >>> rs.compare(rows, scores=["old", "new"]).difference("new", "old", "roc_auc").value
     0.25
     """
-    names = [scores] if isinstance(scores, str) else list(scores)
+    names = list(one_or_many(scores))
     if "score" in options or len(names) < 2 or any(type(name) is not str for name in names):
         raise InputError(f"scores must name two or more columns, and score none: {quote(scores)}.")
     if len(set(names)) < len(names):

@@ -165,3 +165,8 @@ def test_a_third_label_is_an_error_in_a_later_run(tmp_path):
     )
     with pytest.raises(rs.InputError, match="third value"):
         rs.Monitor(tmp_path / "m.db").update({"time": [START], "score": [0.5], "label": [-1]})
+
+
+def test_a_mistyped_label_column_is_not_taken_for_no_labels(tmp_path):
+    with pytest.raises(rs.InputError, match="Did you mean 'label'"):
+        rs.Monitor(tmp_path / "m.db", label="lable").update(traffic(1, 10))

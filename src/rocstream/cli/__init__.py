@@ -2,6 +2,8 @@
 
 import os
 import sys
+import traceback
+from io import TextIOWrapper
 
 import typer
 
@@ -48,6 +50,8 @@ def main() -> None:
     """Run the command line, and exit with its status."""
     # Nothing here multiplies matrices, and idle BLAS threads spin on the cores that we need.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    if isinstance(sys.stdout, TextIOWrapper):  # a name that the terminal cannot spell is no error
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="rocstream")
     except RocstreamError as error:
@@ -55,3 +59,6 @@ def main() -> None:
         if flags := as_flags(str(error)):
             print(f"On the command line: {flags}", file=sys.stderr)
         sys.exit(2)
+    except Exception:  # Python's own status, 1, would say that a rule failed
+        traceback.print_exc()
+        sys.exit(70)

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Annotated
 
 import rocstream
-from rocstream.cli.flags import Columns, Paths, Reading, flag, flattened
+from rocstream.cli.flags import Columns, Paths, Reading, check_writable, flag, flattened
 from rocstream.cli.output import Output, table_path
 
 
@@ -26,8 +26,8 @@ def compare(
     from rocstream.cli.export import write_table
     from rocstream.metrics.paired import PAIRED
 
-    output.check(PAIRED)
-    export = export and table_path(export)
+    output.check(paths, sliced=bool(columns.by), differences=PAIRED)
+    check_writable(export := export and table_path(export), paths)
     names = scores if len(scores) > 1 else scores[0].split(",")
     result = rocstream.compare(paths, scores=names, **columns.keywords(), **reading.keywords())
     if export is not None:

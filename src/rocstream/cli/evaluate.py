@@ -21,7 +21,7 @@ def evaluate(
     ] = None,
 ) -> None:
     """Evaluate the scores in files of any size."""
-    output.check()
+    output.check(paths, sliced=bool(columns.by))
     options = columns.keywords() | reading.keywords()
     with nullcontext() if scheduler is None else _dask_client(scheduler) as executor:
         evaluation = rocstream.evaluate_stream(paths, score=score, executor=executor, **options)

@@ -2,7 +2,7 @@
 
 import inspect
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, fields, is_dataclass
 from functools import wraps
 from pathlib import Path
@@ -34,7 +34,9 @@ class Columns:
     ignore: Annotated[str | None, flag("Columns", "A label that means unlabelled.")] = None
     weight: Annotated[str | None, flag("Columns", "The column of sampling weights.")] = None
     count: Annotated[str | None, flag("Columns", "How many rows each row stands for.")] = None
-    by: Annotated[list[str] | None, flag("Columns", "A column to slice by. Repeatable.")] = None
+    by: Annotated[list[str] | None, flag("Columns", "Columns to slice by, as in country,os.")] = (
+        None
+    )
     logits: Annotated[bool, flag("Columns", "Scores are log-odds.", "--logits")] = False
     lower_is_positive: Annotated[
         bool, flag("Columns", "Small scores mean positive.", "--lower-is-positive")
@@ -62,9 +64,13 @@ class Columns:
     def keywords(self) -> dict[str, Any]:
         bins: Any = self.bins
         if bins is not None:
-            bins = int(bins) if bins.isdecimal() else bins.split(",")
-        listed = [value for values in self.thresholds or () for value in values.split(",")]
-        return asdict(self) | {"bins": bins, "thresholds": listed or None}
+            bins = bins.split(",") if "," in bins else int(bins) if bins.isdecimal() else bins
+        listed = {name: _listed(getattr(self, name)) for name in ("thresholds", "by")}
+        return asdict(self) | listed | {"bins": bins}
+
+
+def _listed(flags: list[str] | None) -> list[str] | None:
+    return [value for values in flags or () for value in values.split(",")] or None
 
 
 @dataclass
@@ -115,10 +121,17 @@ def flattened(command: Callable[..., None]) -> Callable[..., None]:
     return run
 
 
-def check_writable(path: Path | None) -> None:
-    """Refuse before the work, not after it."""
-    if path is not None and (path.is_dir() or not path.resolve().parent.is_dir()):
+def check_writable(path: Path | None, inputs: Sequence[str] = ()) -> None:
+    """Refuse before the work, not after it, and never write over the data."""
+    if path is None:
+        return
+    if path.is_dir() or not path.resolve().parent.is_dir():
         raise InputError(f"Cannot write {quote(str(path))}. Name a file in a folder that exists.")
+    if path.is_file() and (local := [p for p in inputs if p != "-" and "://" not in p]):
+        from rocstream.ingest.files import list_files
+
+        if any(path.samefile(file.path) for file in list_files(local, required=False)):
+            raise InputError(f"{quote(str(path))} is among the input files. Write to another.")
 
 
 def as_flags(message: str) -> str:

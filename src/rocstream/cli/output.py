@@ -1,6 +1,9 @@
 """What commands do with a result: print it, write it, and judge it."""
 
 import json
+import os
+import sys
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -8,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from rocstream.cli.flags import check_writable, flag
-from rocstream.errors import InputError, choose
+from rocstream.errors import InputError, RocstreamError, choose
 
 if TYPE_CHECKING:
     from rocstream import Comparison, Evaluation
@@ -26,26 +29,33 @@ class Output:
     ] = None
     report: Annotated[Path | None, flag("Output", "Write an HTML report.")] = None
 
-    def check(self, differences: tuple[str, ...] = ()) -> None:
-        """Refuse what cannot work, before any data is read."""
-        from rocstream.metrics.rules import parse_rules
+    def check(
+        self, paths: Sequence[str] = (), *, sliced: bool = True, differences: Sequence[str] = ()
+    ) -> None:
+        """Refuse what cannot work, before any data in `paths` is read."""
+        from rocstream.metrics.rules import needs_slices, parse_rules
 
-        if self.require:
-            parse_rules(self.require, differences)
-        check_writable(self.report)
+        for rule in parse_rules(self.require, differences) if self.require else ():
+            if rule.min_positives is not None and not sliced:
+                raise needs_slices(rule)
+        for path in self.targets():
+            check_writable(path, paths)
+
+    def targets(self) -> list[Path | None]:
+        return [self.report]
 
     def finish(self, result: "Evaluation | Comparison", intervals: bool = False) -> None:
         from rocstream.cli import screen
 
         verdict = result.check(self.require) if self.require else None
+        if self.report is not None:
+            result.report(self.report)
         if self.as_json:
             extras = screen.extras(result, intervals)
             extras |= {} if verdict is None else {"verdict": verdict.to_dict()}
-            print(json.dumps(result.summary() | extras, indent=2, default=str))
+            say(json.dumps(result.summary() | extras, indent=2, default=str))
         else:
-            screen.show(result, verdict, intervals)
-        if self.report is not None:
-            result.report(self.report)
+            say(screen.rendered(result, verdict, intervals))
         if verdict is not None and not verdict:
             raise typer.Exit(1)
 
@@ -67,10 +77,8 @@ class EvaluationOutput(Output):
         False
     )
 
-    def check(self, differences: tuple[str, ...] = ()) -> None:
-        super().check()
-        for path in (self.save, *(path for _, path in self._exports())):
-            check_writable(path)
+    def targets(self) -> list[Path | None]:
+        return [self.report, self.save, *(path for _, path in self._exports())]
 
     def deliver(self, evaluation: "Evaluation") -> None:
         from rocstream.cli.export import table_of, write_table
@@ -90,10 +98,19 @@ class EvaluationOutput(Output):
         return exports
 
 
+def say(text: str) -> None:
+    """Print a result. A reader that has seen enough, as `head` has, changes no exit status."""
+    try:
+        print(text, flush=True)
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or exit would flush again
+        if not isinstance(error, BrokenPipeError):
+            raise RocstreamError(f"Cannot print the result: {error.strerror}.") from error
+
+
 def table_path(path: Path) -> Path:
     if path.suffix.lower() not in (".csv", ".parquet"):
         raise InputError(
             f"Cannot export to {str(path)!r}. Name a file that ends in .csv or .parquet."
         )
-    check_writable(path)
     return path.expanduser()

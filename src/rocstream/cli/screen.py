@@ -24,8 +24,8 @@ _MOST_ROWS = 10
 
 def console() -> Console:
     terminal = Console(markup=False, emoji=False, highlight=False)
-    if not terminal.is_terminal:  # a log or a pipe has no width to wrap at
-        terminal.width = 200
+    # A log or a pipe has no width to wrap at, and a narrow one would break numbers in two.
+    terminal.width = max(terminal.width, 80) if terminal.is_terminal else 200
     return terminal
 
 
@@ -41,7 +41,7 @@ def table(
     return grid
 
 
-def show(result: Evaluation | Comparison, verdict: Verdict | None, intervals: bool) -> None:
+def rendered(result: Evaluation | Comparison, verdict: Verdict | None, intervals: bool) -> str:
     parts: list[Any] = []
     if verdict is not None:
         parts.append(Text(repr(verdict), style="bold green" if verdict else "bold red"))
@@ -49,10 +49,12 @@ def show(result: Evaluation | Comparison, verdict: Verdict | None, intervals: bo
         _comparison(result) if isinstance(result, Comparison) else _evaluation(result, intervals)
     )
     terminal = console()
-    for i, part in enumerate(part for part in parts if part is not None):
-        if i:
-            terminal.print()
-        terminal.print(part)
+    with terminal.capture() as capture:
+        for part in parts:
+            if part is not None:
+                terminal.print(part)
+                terminal.print()
+    return "\n".join(line.rstrip() for line in capture.get().rstrip().splitlines())
 
 
 def extras(result: Evaluation | Comparison, intervals: bool) -> dict[str, Any]:

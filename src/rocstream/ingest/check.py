@@ -19,6 +19,8 @@ from rocstream.options import Options
 from rocstream.state.rows import Rows, extent_of
 
 T = TypeVar("T")
+# Sums of more would overflow, or stop being whole.
+_LARGEST = {"weight": 1e280, "count": 2.0**53}
 
 
 class Checker:
@@ -61,7 +63,7 @@ class Checker:
                 low, high = extent_of(amount)
                 amount = amount.astype(np.float64, copy=False)
                 whole = role == "weight" or (amount == np.floor(amount)).all()
-                if not (whole and low > 0 and high < math.inf):
+                if not (whole and low > 0 and high <= _LARGEST[role]):
                     amount, complete = self._checked(batch, role, amount, classes), False
                 amounts[role] = amount
         if not complete:
@@ -117,15 +119,19 @@ class Checker:
         """Weights or counts, of which some are missing, zero or wrong."""
         self._drop_missing(batch, role, amount, classes)
         amount = np.where(np.isnan(amount), 1.0, amount)
-        wrong = (amount < 0) | np.isinf(amount)
-        if role == "count":
-            wrong |= amount != np.floor(amount)
+        wrong = (amount < 0) | (amount > _LARGEST[role])
+        # A row that is left out needs no weight, but its count says how many such rows there are.
+        wrong = (
+            wrong | (amount != np.floor(amount))
+            if role == "count"
+            else wrong & (classes <= POSITIVE)
+        )
         if wrong.any():
             row = int(wrong.argmax())
             rule = (
-                "Weights must be finite and not negative: correct it, or filter such rows out."
+                "Weights must be finite and not negative, up to 1e280. Correct or filter it."
                 if role == "weight"
-                else "Counts must be whole and not negative: for fractions, use weight."
+                else "Counts must be whole and not negative, up to 2^53. For fractions, use weight."
             )
             problem = f"the {role} is {amount[row]:.15g}. {rule}"
             raise self._error(batch, role, CellError(problem, row))

@@ -2,29 +2,18 @@
 
 from dataclasses import replace
 
-from rocstream.ingest.batch import Batch
 from rocstream.ingest.check import Checker
 from rocstream.ingest.labels import LabelReader
 from rocstream.ingest.request import Request
-from rocstream.ingest.runner import run
+from rocstream.ingest.runner import Checked, Consumer, run
 from rocstream.ingest.sources import Source
 from rocstream.options import Options
 from rocstream.state.folder import Folder
 from rocstream.state.labels import Labels
 from rocstream.state.ledger import ExactFolder
+from rocstream.state.rows import Rows
 from rocstream.state.spill import ScoreStore
 from rocstream.state.state import State, merge_states
-
-
-class _Worker:
-    def __init__(self, checker: Checker, folder: Folder | ExactFolder) -> None:
-        self._checker, self._folder = checker, folder
-
-    def add(self, batch: Batch) -> None:
-        self._folder.add(self._checker.rows(batch))
-
-    def result(self) -> State:
-        return self._folder.result()
 
 
 def fold_source(
@@ -43,9 +32,9 @@ def fold_source(
     """
     reader, held = LabelReader(options, labels), options.exact and store is None
 
-    def make_worker() -> _Worker:
-        folder = ExactFolder(options) if held else Folder(options, store)
-        return _Worker(Checker(options, request, reader), folder)
+    def make_worker() -> Checked[Rows, State]:
+        folder: Consumer[Rows, State] = ExactFolder(options) if held else Folder(options, store)
+        return Checked(Checker(options, request, reader).rows, folder)
 
     states = run(source, make_worker, 1 if held else threads, progress)
     return replace(merge_states(states), labels=reader.seen, n_files=len(source.files))

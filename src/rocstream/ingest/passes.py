@@ -4,38 +4,18 @@ import os
 import pickle
 import tempfile
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import IO, Generic, Protocol, TypeVar
+from typing import IO, TypeVar
 
-from rocstream.ingest.batch import Batch
 from rocstream.ingest.check import Checker
 from rocstream.ingest.labels import LabelReader
 from rocstream.ingest.request import Request
-from rocstream.ingest.runner import run
+from rocstream.ingest.runner import Checked, Consumer, run
 from rocstream.ingest.sources import Source
 from rocstream.options import Options
 from rocstream.state.rows import Rows
 from rocstream.state.spill import spilling
 
 T_co = TypeVar("T_co", covariant=True)
-
-
-class Folding(Protocol[T_co]):
-    def add(self, models: Sequence[Rows]) -> None: ...
-
-    def result(self) -> T_co: ...
-
-
-@dataclass
-class _Worker(Generic[T_co]):
-    rows_of: Callable[[Batch], list[Rows]]
-    folder: Folding[T_co]
-
-    def add(self, batch: Batch) -> None:
-        self.folder.add(self.rows_of(batch))
-
-    def result(self) -> T_co:
-        return self.folder.result()
 
 
 class Passes:
@@ -59,7 +39,10 @@ class Passes:
             self._spool.close()
 
     def run(
-        self, make_folder: Callable[[], Folding[T_co]], threads: int, progress: bool | None
+        self,
+        make_folder: Callable[[], Consumer[Sequence[Rows], T_co]],
+        threads: int,
+        progress: bool | None,
     ) -> list[T_co]:
         if self._spool is not None:
             return [self._replay(self._spool, make_folder())]
@@ -67,9 +50,9 @@ class Passes:
             with spilling(self._spill_dir):
                 self._spool = tempfile.TemporaryFile(dir=self._spill_dir)  # noqa: SIM115
 
-        def make_worker() -> _Worker[T_co]:
+        def make_worker() -> Checked[Sequence[Rows], T_co]:
             checker = Checker(self._options, self._request, self.labels)
-            return _Worker(lambda b: self._kept(checker.rows_for(b, self._roles)), make_folder())
+            return Checked(lambda b: self._kept(checker.rows_for(b, self._roles)), make_folder())
 
         return run(self._source, make_worker, threads, progress)
 
@@ -81,7 +64,7 @@ class Passes:
         return models
 
     @staticmethod
-    def _replay(spool: IO[bytes], folder: Folding[T_co]) -> T_co:
+    def _replay(spool: IO[bytes], folder: Consumer[Sequence[Rows], T_co]) -> T_co:
         end = spool.seek(0, os.SEEK_END)
         spool.seek(0)
         while spool.tell() < end:

@@ -5,27 +5,44 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from dataclasses import dataclass
 from itertools import chain, islice
 from threading import Event, Lock
-from typing import Any, Protocol, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
 
 from rocstream.ingest.batch import Batch, Piece
 from rocstream.ingest.sources import Source
 
+T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
+T_contra = TypeVar("T_contra", contravariant=True)
 # A job that ends sooner shows no progress bar.
 _QUIET_SECONDS = 0.3
 
 
-class Consumer(Protocol[T_co]):
-    def add(self, batch: Batch) -> None: ...
+class Consumer(Protocol[T_contra, T_co]):
+    def add(self, item: T_contra, /) -> None: ...
 
     def result(self) -> T_co: ...
 
 
+@dataclass
+class Checked(Generic[T, T_co]):
+    """A consumer of batches, from a consumer of what `check` makes of them."""
+
+    check: Callable[[Batch], T]
+    folder: Consumer[T, T_co]
+
+    def add(self, batch: Batch) -> None:
+        self.folder.add(self.check(batch))
+
+    def result(self) -> T_co:
+        return self.folder.result()
+
+
 def run(
     source: Source,
-    make_consumer: Callable[[], Consumer[T_co]],
+    make_consumer: Callable[[], Consumer[Batch, T_co]],
     threads: int,
     progress: bool | None = False,
 ) -> list[T_co]:

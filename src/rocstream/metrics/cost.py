@@ -12,7 +12,7 @@ from rocstream.errors import InputError, quote
 from rocstream.kernels.areas import upper_hull
 from rocstream.kernels.jit import Array
 from rocstream.metrics.counts import Counts, ratio
-from rocstream.metrics.estimate import Estimate, bounded, undefined
+from rocstream.metrics.estimate import Estimate, bounded, too_wide, undefined
 from rocstream.metrics.plottable import Curve
 from rocstream.metrics.ranking import Bounded
 from rocstream.metrics.view import View
@@ -54,8 +54,10 @@ class CostCurve(Curve):
         x = np.asarray(probability_cost, np.float64)
         if not ((x >= 0) & (x <= 1)).all():
             raise InputError(f"A probability cost lies from 0 to 1, not {quote(probability_cost)}.")
-        cost = np.interp(x, *self._line)
-        return cost if x.ndim else self._estimate(cost, np.interp(x, *self._best_line))
+        cost, floor = np.interp(x, *self._line), np.interp(x, *self._best_line)
+        if not x.ndim:
+            return self._estimate(cost, floor)
+        return np.where(self._default_bins & too_wide(floor, cost), np.nan, cost)
 
     def probability_cost_at(self, prevalence: float) -> float:
         """Where a share of positives lies on the x axis, given this curve's two costs."""

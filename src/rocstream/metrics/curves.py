@@ -8,7 +8,7 @@ from rocstream.kernels.areas import upper_hull
 from rocstream.kernels.jit import Array
 from rocstream.metrics import ranking
 from rocstream.metrics.counts import ratio
-from rocstream.metrics.estimate import Estimate
+from rocstream.metrics.estimate import Estimate, bounded
 from rocstream.metrics.plottable import Curve
 from rocstream.metrics.view import View
 
@@ -28,6 +28,7 @@ class RocCurve(Curve):
     thresholds: Array
     area: Estimate
     _best: tuple[Array, Array] | None = None  # what the best order inside bins would give
+    _default_bins: bool = False
 
     def hull(self) -> "RocCurve":
         """The convex hull: the points that are best for some costs and prevalence."""
@@ -36,7 +37,8 @@ class RocCurve(Curve):
         corners = upper_hull(self.fpr, self.tpr)
         fpr, tpr = self.fpr[corners], self.tpr[corners]
         area, most = _hull_area(fpr, tpr), _hull_area(*self._best or (fpr, tpr))
-        return RocCurve(fpr, tpr, self.thresholds[corners], Estimate(area, (area, max(area, most))))
+        estimate = bounded(area, area, max(area, most), self._default_bins)
+        return RocCurve(fpr, tpr, self.thresholds[corners], estimate)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -116,8 +118,8 @@ class ScoreDistribution(Curve):
 
 
 def roc_curve(view: View) -> RocCurve:
-    counts = view.counts
-    return RocCurve(counts.fpr, counts.tpr, view.thresholds, ranking.roc_auc(view), counts.best_roc)
+    counts, area, default_bins = view.counts, ranking.roc_auc(view), view.options.default_bins
+    return RocCurve(counts.fpr, counts.tpr, view.thresholds, area, counts.best_roc, default_bins)
 
 
 def _hull_area(fpr: Array, tpr: Array) -> float:

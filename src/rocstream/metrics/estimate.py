@@ -8,6 +8,7 @@ from rocstream.kernels.jit import Array
 
 # Under default bins, a value that is less certain than this is withheld.
 MAX_HALF_WIDTH = 0.01
+TOO_FEW_ROWS = "there are too few rows"
 
 
 class Estimate(float):
@@ -84,7 +85,7 @@ def bounded(value: float, low: float, high: float, default_bins: bool) -> Estima
     if default_bins and too_wide(low, high):
         reason = (
             f"the bins place it only between {low:.4g} and {high:.4g}; "
-            "evaluate with exact=True, or choose more bins"
+            "choose more bins (for slices, slice_bins), or exact=True with enough memory_limit"
         )
         return Estimate(math.nan, (low, high), reason)
     return Estimate(min(max(value, low), high), (low, high))

@@ -2,21 +2,22 @@
 
 import math
 from dataclasses import dataclass
+from numbers import Real
 from statistics import NormalDist
 from typing import Any
 
 import numpy as np
 
-from rocstream.errors import InputError, choose
+from rocstream.errors import InputError, choose, quote
 from rocstream.kernels.areas import AUC_VARIANCE
 from rocstream.kernels.jit import Array
 from rocstream.metrics import bootstrap, confusion, cost, influence, measures, thresholds
 from rocstream.metrics.calibration import calibration, group_starts
 from rocstream.metrics.counts import Counts, ratio
-from rocstream.metrics.estimate import Interval
+from rocstream.metrics.estimate import TOO_FEW_ROWS, Interval
 from rocstream.metrics.plottable import Curve
 from rocstream.metrics.view import View
-from rocstream.options import real_number, whole_number
+from rocstream.options import whole_number
 
 # The low end, the high end and the standard error.
 Spread = tuple[Any, Any, Any]
@@ -41,11 +42,12 @@ class Band(Curve):
 
 
 def z_score(level: float) -> float:
-    if real_number("level", level, 0, 1, strict=True) == 1:
-        raise InputError("level must be below 1, as in level=0.95.")
+    if not (isinstance(level, Real) and 0 < float(level) < 1):
+        raise InputError(f"level must lie between 0 and 1, as 0.95 does, not {quote(level)}.")
     return -NormalDist().inv_cdf((1 - level) / 2)
 
 
+@np.errstate(all="ignore")  # what cannot be computed comes out as NaN, with a reason
 def interval(
     view: View,
     name: str,
@@ -55,9 +57,11 @@ def interval(
     **parameters: Any,
 ) -> Interval:
     measure, z = measures.look_up(name, parameters), z_score(level)
-    draws, value = whole_number("draws", draws, 10), measure.compute(view, **parameters)
-    if math.isnan(value):
-        return Interval(value, math.nan, math.nan, math.nan, level, "none", value.reason)
+    draws, seed = whole_number("draws", draws, 10), whole_number("seed", seed, 0)
+    value, squares = measure.compute(view, **parameters), view.state.overall.cells[..., 2:].sum()
+    if math.isnan(value) or not 1e-290 < squares < 1e290:
+        reason = value.reason or "the weights are too extreme to square; scale them toward 1"
+        return Interval(value, math.nan, math.nan, math.nan, level, "none", reason)
     if name in ("roc_auc", "gini") and parameters.get("max_fpr") in (None, 1):
         method, spread = "DeLong", _delong(view, name == "gini", z)
     elif name in influence.MEANS:
@@ -75,9 +79,9 @@ def interval(
         method = "bootstrap"
     low, high, stderr = map(float, spread)
     if math.isnan(low + high) and not math.isinf(value):
-        return Interval(
-            value, math.nan, math.nan, math.nan, level, method, "there are too few rows"
-        )
+        return Interval(value, math.nan, math.nan, math.nan, level, method, TOO_FEW_ROWS)
+    if high == 0 and name in ("log_loss", "brier", "ece"):  # no miss yet, which proves little
+        high = float(wilson(0.0, view.total / squares * view.total, z)[1])
     low, high = np.clip([min(low, value), max(high, value)], *measure.limits).tolist()
     return Interval(value, low, high, stderr, level, method)
 
@@ -99,7 +103,7 @@ def band(view: View, curve: str, level: float, draws: int, seed: int) -> Band:
         return np.reshape(rows, (*counts.positives.shape[:-1], len(x)))
 
     value = heights(view.counts)
-    draws = whole_number("draws", draws, 10)
+    draws, seed = whole_number("draws", draws, 10), whole_number("seed", seed, 0)
     low, high, _ = _bootstrap(view, heights, value, level, draws, seed, curve == "cost")
     low, high = np.clip([np.minimum(low, value), np.maximum(high, value)], 0, 1)
     return Band(x, value, low, high, curve, level)

@@ -4,6 +4,7 @@ import inspect
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any
 
 from rocstream.errors import InputError, choose, quote
@@ -37,14 +38,16 @@ def mean_score(view: View) -> Estimate:
     return Estimate(mean, reason="scores are infinite both ways" if math.isnan(mean) else None)
 
 
-def _ranked(
-    title: str, formula: Callable[..., ranking.Formula], baseline: Any, high: float = 1
-) -> Measure:
+def _ranked(title: str, formula: Callable[..., ranking.Formula], baseline: Any) -> Measure:
     def compute(view: View, **parameters: Any) -> Estimate:
-        return ranking.measure(view, formula(**parameters), negatives=high == 1)
+        return ranking.measure(view, formula(**parameters))
 
-    compute.__wrapped__ = formula  # type: ignore[attr-defined]
-    return Measure(title, compute, baseline, (0, high), formula)
+    compute.__wrapped__ = formula  # type: ignore[attr-defined]  # for its signature
+    return Measure(title, compute, baseline, formula=formula)
+
+
+def _enrichment(view: View, fraction: float = 0.01) -> Estimate:
+    return ranking.measure(view, ranking.enrichment(fraction), negatives=False)
 
 
 def _random_bedroc(view: View, alpha: float = 20) -> float:
@@ -55,8 +58,7 @@ def _random_bedroc(view: View, alpha: float = 20) -> float:
 
 def _at_threshold(name: str) -> Measure:
     def compute(view: View, threshold: float | None = None) -> Estimate:
-        estimate: Estimate = getattr(thresholds.confusion(view, threshold), name)
-        return estimate
+        return thresholds.measure_at(view, attrgetter(name), threshold)
 
     signed = {"mcc": (-1, 1), "kappa": (-1, 1), "youden": (-1, 1), "lift": (0, math.inf)}
     limits = _ANY if name == "discriminant_power" else signed.get(name, (0, 1))
@@ -64,7 +66,7 @@ def _at_threshold(name: str) -> Measure:
 
 
 def _f_score(view: View, beta: float = 1, threshold: float | None = None) -> Estimate:
-    return thresholds.confusion(view, threshold).f_score(beta)
+    return thresholds.measure_at(view, lambda counts: counts.f_score(beta), threshold)
 
 
 def _ece(view: View, bins: int = 10, strategy: str = "quantile") -> Estimate:
@@ -86,7 +88,7 @@ SUMMARY = {
     "gini": Measure("Gini", ranking.gini, 0, (-1, 1)),
     "croc_auc": _ranked("CROC AUC", ranking.croc_auc, lambda _: croc_baseline()),
     "bedroc": _ranked("BEDROC", ranking.bedroc, _random_bedroc),
-    "enrichment": _ranked("Enrichment at 1%", ranking.enrichment, 1, math.inf),
+    "enrichment": Measure("Enrichment at 1%", _enrichment, 1, _POSITIVE, ranking.enrichment),
     "cost_area": Measure(
         "Cost curve area",
         lambda view: cost.cost_curve(view).area,

@@ -6,18 +6,19 @@ influence on one model's measure and on the other's. For AUC that is DeLong's te
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import combinations
 
 import numpy as np
 
 from rocstream.errors import InputError, changed_between_passes, choose
+from rocstream.kernels.areas import AP_LOW, AUC_LOW
 from rocstream.kernels.jit import Array
 from rocstream.kernels.layout import KEY
 from rocstream.kernels.paired import N_MEASURES, SLOT_WIDTH, add_pair, fill_regions
 from rocstream.metrics import cost, influence
 from rocstream.metrics.counts import ratio
-from rocstream.metrics.estimate import Estimate
+from rocstream.metrics.estimate import TOO_FEW_ROWS, Estimate, too_wide
 from rocstream.metrics.intervals import Band, z_score
 from rocstream.metrics.measures import compute
 from rocstream.metrics.view import View
@@ -26,8 +27,7 @@ from rocstream.state.rows import Rows, SliceKey
 
 PAIRED = ("roc_auc", "average_precision", "log_loss", "brier")
 GRID = np.linspace(0, 1, 101)
-# Where scores are binned anyway, a variance needs no more bins than fit the cache.
-_LOOKUP_BINS = 16_384
+_TOO_COARSE = "the scores lie too close for the bins to pair them; raise memory_limit"
 
 
 @dataclass(frozen=True)
@@ -47,6 +47,7 @@ class Difference:
     stderr: float
     p_value: float
     level: float
+    reason: str | None = None  # why there is no interval
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,7 +84,7 @@ class _Lookup:
     """One model's influences by score, for all rows or for each slice."""
 
     def __init__(self, views: Sequence[View], with_costs: bool) -> None:
-        self._views = views = [_pooled(view) for view in views]
+        self._views = views
         entries = [_entries(view, with_costs) for view in views]
         sizes = np.array([1 << (2 * len(each)).bit_length() for each in entries])
         levels = [view.state.overall.histograms.levels[0] for view in views]
@@ -150,10 +151,12 @@ class PairFolder:
         cells = [lookup.cells(own) for lookup, own in zip(lookups, models, strict=True)]
         for pair, (i, j) in enumerate(self._pairs):
             a, b = lookups[i], lookups[j]
+            with np.errstate(invalid="ignore"):  # an infinite logit makes a loss infinite
+                centres = a.means - b.means
             if add_pair(
                 models[i].scores, models[j].scores, rows.classes, squares, groups,
                 cells[i], cells[j], a.regions, b.regions, a.slots, b.slots, self._lookups.logits,
-                a.means - b.means, self._spreads[pair, span], self._agreement[pair],
+                centres, self._spreads[pair, span], self._agreement[pair],
             ):  # fmt: skip
                 raise changed_between_passes()
 
@@ -167,11 +170,18 @@ def difference(first: View, second: View, spreads: Array, name: str, level: floa
     spread, weight, squares = spreads[PAIRED.index(name)], totals[:2], totals[2:]
     if name != "roc_auc":  # DeLong conditions on the classes' sizes
         spread, weight, squares = spread.sum(), weight.sum(), squares.sum()
-    variance = float(ratio(spread, np.maximum(weight**2 - squares, 0)).sum())
-    stderr = math.sqrt(variance) if math.isfinite(variance + value) else math.nan
+    with np.errstate(over="ignore", invalid="ignore"):
+        variance = float(ratio(spread, np.maximum(weight**2 - squares, 0)).sum())
+    if not math.isfinite(variance + value):
+        exact = first.state.exact_areas or second.state.exact_areas
+        coarse = exact and name in PAIRED[:2] and np.isnan(spread).any()
+        reason = value.reason or (_TOO_COARSE if coarse else TOO_FEW_ROWS)
+        return Difference(value, math.nan, math.nan, math.nan, math.nan, level, reason)
     # A difference that binning alone could explain is no evidence.
     gap = 0.0 if bounds[0] < 0 < bounds[1] else abs(value)
-    p_value = math.erfc(gap / stderr / math.sqrt(2)) if stderr else float(gap < 1e-15)
+    # Where every row moves alike there is no variance, but the next row might not.
+    stderr = math.sqrt(variance) or gap * math.sqrt(ratio(ratio(squares, weight), weight).max())
+    p_value = math.erfc(gap / stderr / math.sqrt(2)) if stderr else 1.0
     return Difference(value, value - z * stderr, value + z * stderr, stderr, p_value, level)
 
 
@@ -201,13 +211,6 @@ def holm(p_values: Array) -> Array:
     return adjusted.clip(max=1)
 
 
-def _pooled(view: View) -> View:
-    state = view.state
-    if state.options.edges or not state.overall.histograms.levels[0]:
-        return view
-    return View(replace(state, overall=state.overall.coarsened(_LOOKUP_BINS)))
-
-
 def _cost_steps(view: View) -> Array:
     """The first point of GRID at which each bin is flagged."""
     x, _, points = cost.envelope(view.counts.fpr, view.counts.tpr)
@@ -225,6 +228,10 @@ def _entries(view: View, with_costs: bool) -> Array:
     auc = (view.counts.hits * placements[1]).sum()
     entries[:, 1], entries[:, 2] = placements[0] - auc, placements[1] - auc
     entries[:, 3], entries[:, 4] = influence.of_average_precision(view)
+    # An exact value may stand beside bins that are too coarse to tell one row from another.
+    for low, columns in ((AUC_LOW, slice(1, 3)), (AP_LOW, slice(3, 5))):
+        if view.state.exact_areas and too_wide(*view.areas[low : low + 2]):
+            entries[:, columns] = np.nan
     if with_costs:
         entries[:, 5] = _cost_steps(view)
     return entries

@@ -9,10 +9,11 @@ from typing import Any, Protocol
 
 from rocstream.errors import InputError, choose, printable, quote
 from rocstream.metrics import measures
-from rocstream.metrics.estimate import Estimate
+from rocstream.metrics.estimate import TOO_FEW_ROWS, Estimate
 from rocstream.metrics.intervals import interval
-from rocstream.metrics.table import row_counts
+from rocstream.metrics.table import ROW_COUNTS, row_counts
 from rocstream.metrics.view import View
+from rocstream.options import one_or_many
 from rocstream.state.slices import key_text
 from rocstream.state.state import State
 
@@ -127,15 +128,18 @@ class Rule:
             int(match["positives"] or MIN_POSITIVES) if match["sliced"] else None,
         )
 
+    @property
+    def needs_evidence(self) -> bool:
+        """Whether it is on an interval's hopeful end, and so fails only on evidence of a fault."""
+        return self.end == ("high" if self.comparison.startswith(">") else "low")
+
     def level(self, n_tests: int) -> float:
         """The confidence level for each of `n_tests` intervals.
 
-        A rule on an interval's hopeful end fails on evidence of a fault, and every further test is
-        another chance of false evidence, so Bonferroni's correction applies. A rule on the other
-        end passes only on evidence, which further tests cannot make likelier.
+        Every further test is another chance of false evidence, so Bonferroni's correction applies
+        to a rule that fails on evidence. Further tests cannot make any other likelier to pass.
         """
-        hopeful = (self.end == "high") == self.comparison.startswith(">")
-        return 1 - (1 - LEVEL) / (n_tests if hopeful else 1)
+        return 1 - (1 - LEVEL) / (n_tests if self.needs_evidence else 1)
 
     def judge(self, found: Estimate | Uncertain, subject: str | None = None) -> Outcome:
         """Compare with the limit at the unfavourable error bound. NaN fails."""
@@ -143,16 +147,22 @@ class Rule:
         value = estimate.error_bounds[self.comparison.startswith("<")]
         if math.isnan(estimate):
             value = math.nan
+        elif self.end and self.needs_evidence:  # what binning might have cost is no evidence
+            value = getattr(found, self.end)
         elif self.end:
             value += getattr(found, self.end) - estimate
-        reason = (estimate.reason or "there are too few rows") if math.isnan(value) else None
+        if math.isclose(value, self.limit, rel_tol=1e-14):  # rounding decides nothing
+            value = self.limit
+        reason = None
+        if math.isnan(value):
+            reason = estimate.reason or getattr(found, "reason", None) or TOO_FEW_ROWS
         passed = bool(_COMPARISONS[self.comparison](value, self.limit))
         return Outcome(self.text, passed, value, subject, reason)
 
 
 def parse_rules(rules: str | Iterable[str], differences: Sequence[str] = ()) -> list[Rule]:
     """Rules on evaluations, refused at once if they name what no evaluation has."""
-    parsed = [Rule.parse(text) for text in ([rules] if isinstance(rules, str) else rules)]
+    parsed = [Rule.parse(text) for text in (one_or_many(rules))]
     if not parsed:
         raise InputError('There is no rule to check. Pass one, as in "roc_auc >= 0.8".')
     for rule in parsed:
@@ -160,7 +170,7 @@ def parse_rules(rules: str | Iterable[str], differences: Sequence[str] = ()) -> 
             raise InputError(f"The rule {quote(rule.text)} needs two models. Use it with compare.")
         if rule.difference:
             choose("paired metric", rule.metric + "(...)" * bool(rule.parameters), differences)
-        elif rule.metric not in _COUNTS or rule.end or rule.parameters:
+        elif rule.metric not in ROW_COUNTS or rule.end or rule.parameters:
             measures.look_up(rule.metric, rule.parameters)
     return parsed
 
@@ -169,7 +179,7 @@ def measured(view: View, rule: Rule, level: float) -> Estimate | Uncertain:
     """What a rule asks of an evaluation."""
     if reason := view.lacks(negatives=False, positives=False):
         return Estimate(math.nan, reason=reason)
-    if rule.metric in _COUNTS:
+    if rule.metric in ROW_COUNTS:
         return Estimate(int(row_counts(view.sums)[rule.metric]))
     if rule.end:
         return interval(view, rule.metric, level, **rule.parameters)
@@ -186,7 +196,7 @@ def outcomes(
     if rule.min_positives is None:
         return [rule.judge(measure(None, LEVEL), model)]
     if state.slices is None:
-        raise InputError(f"The rule {quote(rule.text)} needs slices. Name their columns with by.")
+        raise needs_slices(rule)
     positives = row_counts(state.slices.groups.sums)["n_positive"].tolist()
     places = [place for place, count in enumerate(positives) if count >= rule.min_positives]
     if not places:
@@ -202,6 +212,10 @@ def outcomes(
     ]
 
 
+def needs_slices(rule: Rule) -> InputError:
+    return InputError(f"The rule {quote(rule.text)} needs slices. Name their columns with by.")
+
+
 def own_outcomes(view: View, rule: Rule, model: str | None = None) -> list[Outcome]:
     def measure(place: int | None, level: float) -> Estimate | Uncertain:
         return measured(view if place is None else View(view.state.slice(place)), rule, level)
@@ -212,6 +226,3 @@ def own_outcomes(view: View, rule: Rule, model: str | None = None) -> list[Outco
 def slice_name(by: Sequence[str], key: Sequence[Any]) -> str:
     pairs = zip(by, map(key_text, key), strict=True)
     return printable(", ".join(f"{c}={'(null)' if value is None else value}" for c, value in pairs))
-
-
-_COUNTS = ("n_rows", "n_positive", "n_negative", "n_unlabelled", "n_dropped")

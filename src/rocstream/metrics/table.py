@@ -1,6 +1,7 @@
 """The table with a row for each slice, worked out for all slices at once."""
 
-from collections.abc import Container, Sequence
+from collections.abc import Container, Iterable
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -13,8 +14,11 @@ from rocstream.metrics.intervals import auc_interval, interval, z_score
 from rocstream.metrics.measures import look_up
 from rocstream.metrics.view import View, are_probabilities
 from rocstream.state.histograms import BINS_A_TASK
+from rocstream.state.slices import key_text
 from rocstream.state.state import State
 from rocstream.state.threads import map_threads, runs_of
+
+ROW_COUNTS = ("n_rows", "n_positive", "n_negative", "n_unlabelled", "n_dropped")
 
 
 def row_counts(sums: Array) -> dict[str, Array]:
@@ -22,16 +26,11 @@ def row_counts(sums: Array) -> dict[str, Array]:
     counts = np.moveaxis(sums[..., : layout.CLIPPED + 1].astype(np.int64), -1, 0)
     negative = counts[layout.NEGATIVE] + counts[layout.IDLE_NEGATIVE]
     positive = counts[layout.POSITIVE] + counts[layout.IDLE_POSITIVE]
-    return {
-        "n_rows": negative + positive,
-        "n_positive": positive,
-        "n_negative": negative,
-        "n_unlabelled": counts[layout.UNLABELLED],
-        "n_dropped": counts[layout.DROPPED],
-    }
+    left_out = counts[layout.UNLABELLED], counts[layout.DROPPED]
+    return dict(zip(ROW_COUNTS, (negative + positive, positive, negative, *left_out), strict=True))
 
 
-def slice_table(state: State, metrics: Sequence[str], level: float) -> pa.Table:
+def slice_table(state: State, metrics: Iterable[str], level: float) -> pa.Table:
     """The usual columns, and each of `metrics` with its bounds and interval."""
     columns = usual_columns(state, level)
     for name in metrics:
@@ -50,9 +49,14 @@ def key_columns(state: State, taken: Container[str], repeats: int = 1) -> dict[s
     """A column for each of the slices' keys, renamed if its name is `taken`."""
     keys = [key for key in (state.slices.keys if state.slices else ()) for _ in range(repeats)]
     return {
-        f"by_{name}" if name in taken else name: pa.array([key[i] for key in keys])
+        f"by_{name}" if name in taken else name: _key_array([key[i] for key in keys])
         for i, name in enumerate(state.options.by)
     }
+
+
+def _key_array(values: list[Any]) -> pa.Array:
+    huge = any(isinstance(value, int) and value >= 2**63 for value in values)
+    return pa.array(list(map(key_text, values)) if huge else values)
 
 
 def _ends(name: str) -> list[str]:

@@ -1,6 +1,8 @@
 """Confusion matrices at given thresholds, and the search for the best one."""
 
-from collections.abc import Iterable
+import math
+from collections.abc import Callable, Iterable
+from typing import Any
 
 import numpy as np
 
@@ -8,6 +10,7 @@ from rocstream.errors import InputError, choose
 from rocstream.kernels.jit import Array
 from rocstream.metrics.confusion import FORMULAS, Cells, Confusion, f_score
 from rocstream.metrics.counts import running_total
+from rocstream.metrics.estimate import Estimate
 from rocstream.metrics.view import View
 from rocstream.options import real_number
 from rocstream.state.precision import round_to
@@ -43,6 +46,21 @@ def at(view: View, threshold: float | None, *, squares: bool = False) -> tuple[A
     return _nearest(view, np.array([wanted]), squares)
 
 
+def measure_at(view: View, formula: Callable[[Confusion], Estimate], threshold: Any) -> Estimate:
+    """A measure at the very threshold asked for, bounded by the ends of a bin that it splits."""
+    nearest = confusion(view, threshold)
+    estimate = formula(nearest)
+    if threshold is None or nearest.threshold == threshold:
+        return estimate
+    flagged = int((view.edges[0] >= view.internal(threshold)).sum())
+    tp, fp, fn, tn = (cell[flagged : flagged + 2].tolist() for cell in _binned(view))
+    corners = (Confusion(threshold, tp[i], fp[j], fn[i], tn[j]) for i in (0, 1) for j in (0, 1))
+    values = [value for value in map(formula, corners) if not math.isnan(value)]
+    if not values:
+        return estimate
+    return view.estimate(values[0] if math.isnan(estimate) else estimate, min(values), max(values))
+
+
 def _nearest(view: View, wanted: Array, squares: bool = False) -> tuple[Array, Cells]:
     sign, scores = view.options.sign, round_to(wanted * view.options.sign, view.precision)
     declared, cells = _declared(view, squares)
@@ -57,7 +75,7 @@ def _nearest(view: View, wanted: Array, squares: bool = False) -> tuple[Array, C
     low, high = view.edges
     flagged = len(low) - low[::-1].searchsorted(scores)
     below_low, below_high = np.append(low, -np.inf)[flagged], np.append(high, -np.inf)[flagged]
-    straddled = ~known & (scores < below_high)
+    straddled = ~known & ((scores < below_high) | (below_high == np.inf))
     with np.errstate(invalid="ignore"):  # edges may be infinite
         down = straddled & ~(scores - below_low > below_high - scores)
     moved = np.where(down, below_low, below_high) * sign + 0.0
@@ -116,13 +134,17 @@ def best(
     costs: tuple[float, float, float | None],
 ) -> Confusion:
     choose("goal", goal, GOALS)
+    if goal != "cost" and costs != (1, 1, None):
+        raise InputError(f'Costs and prevalence do not bear on {goal}. Choose by "cost" instead.')
+    if goal not in ("f1", "f_score") and beta != 1:
+        raise InputError(f'beta does not bear on {goal}. Choose by "f_score" instead.')
     thresholds, raw = points(view)
     cells = raw.shares()
     if goal == "cost":
         merit = -_expected_cost(view, cells, *costs)
     else:
         merit = f_score(cells, beta) if goal in ("f1", "f_score") else FORMULAS[goal](cells)
-    if np.isnan(merit).all():
+    if np.isnan(merit).all() or (goal != "cost" and view.lacks(negatives=False)):
         reason = view.lacks() or "all rows have the same score"
         raise InputError(f"No threshold is best by {goal}: {reason}.")
     for name, limit in constraints.items():
@@ -145,7 +167,7 @@ def best(
 def _expected_cost(
     view: View, cells: Cells, cost_fp: float, cost_fn: float, prevalence: float | None
 ) -> Array:
-    cost_fp, cost_fn = real_number("cost_fp", cost_fp, 0), real_number("cost_fn", cost_fn, 0)
+    cost_fp, cost_fn = (real_number("A cost", cost, 0, 1e100) for cost in (cost_fp, cost_fn))
     if prevalence is not None:
         share = real_number("prevalence", prevalence, 0, 1)
         negatives, positives = cells.fp[-1], cells.tp[-1]

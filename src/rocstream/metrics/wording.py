@@ -67,7 +67,7 @@ def change(row: Mapping[str, Any]) -> str:
         return "n/a"
     difference = "+" * (row["difference"] > 0) + number(row["difference"])
     if math.isnan(row["stderr"]):
-        return f"{difference} (too few rows for an interval)"
+        return f"{difference} (no interval)"
     p_value = row.get("p_adjusted", row["p_value"])
     chance = "p < 0.0001" if p_value < 1e-4 else f"p = {p_value:.2g}"
     return f"{difference} (95% CI {_span(row['ci_low'], row['ci_high'])}, {chance})"

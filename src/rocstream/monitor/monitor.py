@@ -24,7 +24,7 @@ from rocstream.monitor.status import Status, status_of
 from rocstream.monitor.store import ALL_TIME, BusyError, Session, Store
 from rocstream.monitor.table import window_table
 from rocstream.monitor.window import Window, pooled
-from rocstream.options import real_number
+from rocstream.options import one_or_many, real_number
 from rocstream.state.state import State
 
 When: TypeAlias = date | str | None
@@ -117,7 +117,7 @@ class Monitor:
 
     def set_rules(self, rules: str | Iterable[str] = (), *, defaults: bool = True) -> None:
         """Store the rules that every window must pass, beside the default ones or without them."""
-        parsed = parse_rules([rules] if isinstance(rules, str) else rules, self._settings.options)
+        parsed = parse_rules(one_or_many(rules), self._settings.options)
         chosen = [rule.text for rule in parsed], bool(defaults)
         with self._store.writing() as session:
             if chosen != (session.fact("rules", []), session.fact("use_defaults", True)):
@@ -149,7 +149,7 @@ class Monitor:
         that measure with its confidence interval.
         """
         settings = self._settings
-        columns, names = (tuple([x] if isinstance(x, str) else x or ()) for x in (by, metrics))
+        columns, names = (tuple(one_or_many(x)) for x in (by, metrics))
         for column in columns:
             choose("by column", column, settings.options.by)
         length = None if rolling is None else seconds("rolling", rolling)

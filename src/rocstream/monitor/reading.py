@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from difflib import get_close_matches
 from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
 
@@ -51,7 +52,12 @@ class ScoreRequest(Request):
         return self._unlabelled.pick(batch, place, partition, **how)
 
     def _has_label(self, names: Sequence[str]) -> bool:
-        return bool(naming.split(self.columns["label"], names)[0])
+        label = self.columns["label"]
+        if naming.split(label, names)[0]:
+            return True
+        # Without ids no label can come later, so a near miss is a slip, which selecting reports.
+        others = set(names) - set(self.columns.values())
+        return "id" not in self.columns and bool(get_close_matches(label, others, cutoff=0.8))
 
     @cached_property
     def _unlabelled(self) -> Request:

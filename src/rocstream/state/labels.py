@@ -25,7 +25,7 @@ class Labels:
             return self, UNLABELLED
         if value in (self.negative, self.positive):
             return self, POSITIVE if value == self.positive else NEGATIVE
-        if value in _NULL_WORDS and options.positive in (None, *_PARTNERS, *_PARTNERS.values()):
+        if value in _NULL_WORDS and options.positive in (None, -1, 0, 1):
             return self, UNLABELLED
         if options.positive is None:
             is_positive = value in _PARTNERS.values()

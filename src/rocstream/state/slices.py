@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import tzinfo
 from functools import cached_property
 from typing import Any
 
@@ -52,9 +53,9 @@ class Slices:
         return {tuple(map(key_text, key)): place for key, place in self.places.items()}
 
     def merged(self, other: "Slices", options: Options, max_bins: int) -> "Slices":
-        if self.keys == other.keys:
-            return Slices(self.keys, self.groups.merged(other.groups, max_bins))
         mixed = _mixed_columns([*self.keys, *other.keys])
+        if self.keys == other.keys and not mixed:
+            return Slices(self.keys, self.groups.merged(other.groups, max_bins))
         mine, theirs = _respelt(self.keys, mixed), _respelt(other.keys, mixed)
         places = _places([*mine, *theirs])
         check_slice_count(len(places), options)
@@ -89,10 +90,15 @@ def _places(keys: Sequence[SliceKey]) -> dict[SliceKey, int]:
 
 
 def _mixed_columns(keys: Sequence[SliceKey]) -> set[int]:
-    kinds = [set(map(type, values)) - {type(None)} for values in zip(*keys, strict=True)]
+    kinds = [set(map(_kind, values)) - {type(None)} for values in zip(*keys, strict=True)]
     return {
         column for column, types in enumerate(kinds) if len(types) > 1 and types != {int, float}
     }
+
+
+def _kind(value: Any) -> type:
+    # Times with a zone and times without cannot be put in order together.
+    return tzinfo if getattr(value, "tzinfo", None) else type(value)
 
 
 def _respelt(keys: Sequence[SliceKey], mixed: set[int]) -> Sequence[SliceKey]:
