@@ -84,7 +84,7 @@ def test_an_interrupted_fold_loses_nothing(monkeypatch):
 
     evaluator = started()
     with monkeypatch.context() as patch:
-        patch.setattr(BinTable, "add", interrupt)
+        patch.setattr(BinTable, "arguments", interrupt)
         with pytest.raises(KeyboardInterrupt):
             evaluator.result()
     assert evaluator.result().summary() == started().result().summary()
@@ -180,3 +180,25 @@ def test_a_copy_goes_on_by_itself(clone):
         0.25,
         4,
     )
+
+
+@pytest.mark.parametrize("label_type", [bool, np.int8, np.int64, np.float32])
+def test_plain_little_updates_are_checked_like_any_other(label_type):
+    y, p = sample("rounded", 4_000)
+    y, evaluator = y.astype(label_type), rs.Evaluator()
+    for start in range(0, 4_000, 100):
+        labels, scores = y[start : start + 100], p[start : start + 100]
+        evaluator.update_arrays(labels[::2], scores[::2].astype("f4" if start % 700 else "f8"))
+        evaluator.update(
+            pa.record_batch({"label": labels[1::2], "score": scores[1::2].astype("f4")})
+        )
+        with pytest.raises(rs.InputError, match="row 100 "):
+            evaluator.update_arrays(labels, np.float32([*scores[1:], math.nan]))
+    with pytest.raises(rs.InputError, match="third value"):
+        evaluator.update_arrays(np.int8([0, 2]), np.float32([0.1, 0.2]))
+    assert (evaluator.result().n_rows, evaluator.result().n_positive) == (4_000, y.sum())
+    assert evaluator.result().brier() == approx(((p - y) ** 2).mean())
+    evaluator.reset()
+    evaluator.update_arrays(np.int8([-1, 1]), np.float32([0.1, 0.2]))
+    with pytest.raises(rs.InputError, match="third value"):
+        evaluator.update_arrays(np.int8([0, 1]), np.float32([0.1, 0.2]))

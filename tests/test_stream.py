@@ -228,3 +228,18 @@ def test_progress_goes_to_standard_error(capsys):
 def test_bad_options(options, message):
     with pytest.raises(rs.InputError, match=message):
         rs.evaluate_stream({"label": [0, 1], "score": [0.2, 0.7]}, **options)
+
+
+@pytest.mark.parametrize("first_odd", [0, 1_500, 140_000])
+def test_odd_rows_amid_plain_ones(first_odd):
+    y, p = sample("balanced", 300_000)
+    y, odd = y.astype(np.int64), np.arange(first_odd, len(y), 9_001)
+    kept = np.delete(y, [*odd, *odd + 1]), np.delete(p, [*odd, *odd + 1])
+    y[odd], p[odd + 1] = 7, math.nan
+    e = rs.evaluate_stream({"label": y, "score": p}, ignore=7, missing="drop", bins=999)
+    clean = rs.evaluate(*kept, bins=999)
+    assert (e.n_unlabelled, e.n_dropped, e.n_rows) == (len(odd), len(odd), clean.n_rows)
+    assert e.roc_curve().to_table() == clean.roc_curve().to_table()
+    assert e.log_loss() == approx(clean.log_loss(), rel=1e-13)
+    with pytest.raises(rs.InputError, match=f"row {first_odd + 2} "):
+        rs.evaluate_stream({"label": y, "score": p}, ignore=7)

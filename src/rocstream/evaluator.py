@@ -5,15 +5,19 @@ from dataclasses import replace
 from threading import Lock
 from typing import Any, Unpack
 
+import pyarrow as pa
+
 from rocstream.errors import InputError
 from rocstream.evaluation import Evaluation
 from rocstream.ingest.arrays import array_batch
-from rocstream.ingest.batch import Batch
+from rocstream.ingest.batch import Batch, Place
+from rocstream.ingest.buffers import without_nulls
 from rocstream.ingest.check import Checker
 from rocstream.ingest.fold import fold_source
 from rocstream.ingest.labels import LabelReader
 from rocstream.ingest.request import Request
 from rocstream.ingest.sources import Source, open_source
+from rocstream.ingest.tray import Tray
 from rocstream.options import Keywords, Options
 from rocstream.state.file import from_bytes, to_bytes
 from rocstream.state.folder import fold_held
@@ -23,6 +27,7 @@ from rocstream.state.threads import thread_count
 
 # An update with fewer rows waits for company. A larger one is worth folding on all cores at once.
 _LARGE_UPDATE = 1 << 21
+_TABLE = Place("the table")
 
 
 class Evaluator:
@@ -39,12 +44,17 @@ class Evaluator:
     """
 
     _ledger: Ledger
+    _tray: Tray
 
     def __init__(self, **options: Unpack[Keywords]) -> None:
         self._start(Options.parse(options))
 
     def update(self, source: Any) -> None:
         """Add any local source that `evaluate_stream` takes."""
+        if self._is_plain and type(source) is pa.RecordBatch:
+            columns = self._request.pick(source, _TABLE).columns
+            if self._stage(without_nulls(columns["label"]), without_nulls(columns["score"])):
+                return
         opened = open_source(source, self._request)
         if opened.n_rows is not None and opened.n_rows < _LARGE_UPDATE:
             self._add_batches(batch for piece in opened.pieces(1) for batch in piece)
@@ -53,6 +63,8 @@ class Evaluator:
 
     def update_arrays(self, y_true: Any, y_score: Any, sample_weight: Any = None) -> None:
         """Add labels and scores of one shape: lists, arrays, Series or tensors."""
+        if self._is_plain and sample_weight is None and self._stage(y_true, y_score):
+            return
         options = self._options
         if options.by or options.count:
             raise InputError("Arrays have no columns for by or count. Pass a table to update().")
@@ -68,17 +80,17 @@ class Evaluator:
         """Add all that another evaluator or evaluation has seen."""
         state = _state_of(other)
         with self._lock:
-            self._ledger = self._ledger.merged(state)
+            self._commit(self._all().merged(state))
 
     def reset(self) -> None:
         """Forget all rows, and keep the options."""
         with self._lock:
-            self._ledger = Ledger(State.empty(self._options))
+            self._commit(Ledger(State.empty(self._options)))
 
     def result(self) -> Evaluation:
         """The evaluation so far. Later updates do not change it."""
         with self._lock:
-            self._ledger = self._ledger.settled()
+            self._commit(self._all().settled())
             return Evaluation(self._ledger.state)
 
     def __repr__(self) -> str:
@@ -89,20 +101,34 @@ class Evaluator:
 
     def __setstate__(self, saved: tuple[Options, bytes]) -> None:
         self._start(saved[0])
-        self._ledger = Ledger(from_bytes(saved[1]))
+        self._commit(Ledger(from_bytes(saved[1])))
 
     def _start(self, options: Options) -> None:
         self._options, self._request = options, Request.of(options)
         self._checker = Checker(options, self._request, LabelReader(options))
         self._lock = Lock()
-        self._ledger = Ledger(State.empty(options))
+        converted = options.lower_is_positive or options.expressions
+        self._is_plain = len(self._request.columns) == 2 and not (converted or options.exact)
+        self._commit(Ledger(State.empty(options)))
+
+    def _all(self) -> Ledger:
+        """The ledger with the tray's rows."""
+        staged = self._tray.rows()
+        return self._ledger.added(staged, self._ledger.labels) if staged else self._ledger
+
+    def _commit(self, ledger: Ledger) -> None:
+        self._ledger, self._tray = ledger, Tray(LabelReader(self._options, ledger.labels))
+
+    def _stage(self, labels: object, scores: object) -> bool:
+        with self._lock:
+            return self._tray.take(labels, scores)
 
     def _add_batches(self, batches: Iterable[Batch]) -> None:
         with self._lock:
             labels = self._checker.labels
             labels.seen = self._ledger.labels
             rows = [self._checker.rows(batch).copy() for batch in batches]
-            self._ledger = self._ledger.added(rows, labels.seen)
+            self._commit(self._all().added(rows, labels.seen))
 
     def _add_source(self, source: Source) -> None:
         state = fold_source(

@@ -31,6 +31,11 @@ def numbers(column: pa.Array) -> Array | None:
     return np.frombuffer(column.buffers()[1], dtype, length, column.offset * dtype.itemsize)
 
 
+def without_nulls(column: pa.Array) -> Array | None:
+    """A numeric or boolean column's values, if it has no nulls."""
+    return None if column.null_count else numbers(column)
+
+
 def values(column: pa.Array) -> Array:
     """The values of a column that is known to be numeric or boolean."""
     found = numbers(column)

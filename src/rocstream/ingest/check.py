@@ -9,16 +9,19 @@ import pyarrow as pa
 
 from rocstream.errors import CellError
 from rocstream.ingest.batch import Batch
+from rocstream.ingest.buffers import without_nulls
 from rocstream.ingest.keys import KeyReader
 from rocstream.ingest.labels import LabelReader
 from rocstream.ingest.numbers import to_floats
 from rocstream.ingest.request import Request, by_role
 from rocstream.kernels.jit import Array
 from rocstream.kernels.layout import DROPPED, IDLE_NEGATIVE, POSITIVE
+from rocstream.kernels.rows import find_extent
 from rocstream.options import Options
-from rocstream.state.rows import Rows, extent_of
+from rocstream.state.rows import Rows
 
 T = TypeVar("T")
+PRECISIONS = {np.dtype(name): name for name in ("float32", "float64")}
 # Sums of more would overflow, or stop being whole.
 _LARGEST = {"weight": 1e280, "count": 2.0**53}
 
@@ -33,6 +36,21 @@ class Checker:
 
     def rows(self, batch: Batch) -> Rows:
         return self.rows_for(batch, ("score",))[0]
+
+    def unchecked(self, batch: Batch) -> Rows | None:
+        """The batch as it lies, if the kernels can check it: two known numbers, and floats."""
+        columns = batch.columns
+        if len(columns) != 2 or self._options.lower_is_positive or batch.bfloat16:
+            return None
+        labels, scores = without_nulls(columns["label"]), without_nulls(columns["score"])
+        if labels is None or scores is None:
+            return None
+        if self.labels.seen.negative is None or self.labels.seen.positive is None:
+            self._read(batch, "label", self.labels.classes)
+        pair, precision = self.labels.pair(labels.dtype), PRECISIONS.get(scores.dtype)
+        if pair is None or precision is None:
+            return None
+        return Rows(labels.view(pair.dtype), scores, precision, pair=pair)
 
     def rows_for(self, batch: Batch, score_roles: Sequence[str]) -> list[Rows]:
         """Rows for each of several scores. A row that lacks one of them is dropped for all.
@@ -51,16 +69,15 @@ class Checker:
         scores = [self._read(batch, role, floats) for role in score_roles]
         if options.lower_is_positive:
             scores = [(-score, precision) for score, precision in scores]
-        extents = [extent_of(score) for score, _ in scores]
-        for role, (score, _), (low, high) in zip(score_roles, scores, extents, strict=True):
-            if math.isnan(low) or math.isnan(high):
+        for role, (score, _) in zip(score_roles, scores, strict=True):
+            if any(map(math.isnan, find_extent(score))):
                 self._drop_missing(batch, role, score, classes)
                 complete = False
         amounts: dict[str, Array] = {}
         for role in ("weight", "count"):
             if role in columns:
                 amount = self._read(batch, role, floats)[0]
-                low, high = extent_of(amount)
+                low, high = find_extent(amount)
                 amount = amount.astype(np.float64, copy=False)
                 whole = role == "weight" or (amount == np.floor(amount)).all()
                 if not (whole and low > 0 and high <= _LARGEST[role]):
@@ -88,9 +105,8 @@ class Checker:
                 complete,
                 codes,
                 keys,
-                extent if complete else None,
             )
-            for role, (score, precision), extent in zip(score_roles, scores, extents, strict=True)
+            for role, (score, precision) in zip(score_roles, scores, strict=True)
         ]
 
     def _read(self, batch: Batch, role: str, reader: Callable[[pa.Array], T]) -> T:

@@ -1,7 +1,8 @@
 """One pass over a source: check each batch, fold it, and merge the threads' states."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
+from rocstream.ingest.batch import Batch
 from rocstream.ingest.check import Checker
 from rocstream.ingest.labels import LabelReader
 from rocstream.ingest.request import Request
@@ -11,9 +12,29 @@ from rocstream.options import Options
 from rocstream.state.folder import Folder
 from rocstream.state.labels import Labels
 from rocstream.state.ledger import ExactFolder
-from rocstream.state.rows import Rows
 from rocstream.state.spill import ScoreStore
 from rocstream.state.state import State, merge_states
+
+
+@dataclass
+class _Trusting:
+    """Leaves the checks of a plain batch to the kernel, which saves passes over it.
+
+    The kernel stops before anything odd. An error then ends the pass, and this state with it.
+    """
+
+    checker: Checker
+    folder: Folder
+
+    def add(self, batch: Batch) -> None:
+        plain = self.checker.unchecked(batch)
+        done = 0 if plain is None else self.folder.fold(plain)
+        if plain is None or done < len(plain):
+            rows = self.checker.rows(batch)
+            self.folder.add(rows[done:] if done else rows)
+
+    def result(self) -> State:
+        return self.folder.result()
 
 
 def fold_source(
@@ -32,9 +53,12 @@ def fold_source(
     """
     reader, held = LabelReader(options, labels), options.exact and store is None
 
-    def make_worker() -> Checked[Rows, State]:
-        folder: Consumer[Rows, State] = ExactFolder(options) if held else Folder(options, store)
-        return Checked(Checker(options, request, reader).rows, folder)
+    def make_worker() -> Consumer[Batch, State]:
+        checker = Checker(options, request, reader)
+        if held:
+            return Checked(checker.rows, ExactFolder(options))
+        folder = Folder(options, store)
+        return Checked(checker.rows, folder) if store else _Trusting(checker, folder)
 
     states = run(source, make_worker, 1 if held else threads, progress)
     return replace(merge_states(states), labels=reader.seen, n_files=len(source.files))

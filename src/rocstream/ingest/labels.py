@@ -25,15 +25,15 @@ class LabelReader:
         self.seen = seen or Labels()
         self._options = options
         self._lock = Lock()
-        self._guesses: dict[tuple[np.dtype[Any], Labels], Array | None] = {}
+        self._guesses: dict[tuple[Any, ...], Array | None] = {}
 
     def classes(self, column: pa.Array) -> tuple[Array, bool]:
         """Each row's class, and whether all rows have a label."""
         if (raw := buffers.numbers(column)) is not None and raw.dtype != np.float16:
             seen = self.seen
-            if (key := (raw.dtype, seen)) not in self._guesses:
-                self._guesses[key] = _as_type(self._expected(seen), raw.dtype)
-            if found := self._match(raw, column, self._guesses[key], self._expected(seen)):
+            if found := self._match(
+                raw, column, self._guess(raw.dtype, seen), self._expected(seen)
+            ):
                 return found
         if pa.types.is_nested(column.type) or pa.types.is_temporal(column.type):
             raise CellError(f"its type, {column.type}, holds no labels. Choose another column.")
@@ -45,6 +45,20 @@ class LabelReader:
             if found := self._match(raw, codes, np.array(places).astype(raw.dtype), expected):
                 return found
         return self._look_up(buffers.dense_codes(codes, len(dictionary)), dictionary)
+
+    def pair(self, dtype: np.dtype[Any]) -> Array | None:
+        """The negative and the positive label in a column of this type, once both are known."""
+        seen = self.seen
+        if seen.negative is None or seen.positive is None or dtype == np.float16:
+            return None
+        known = self._guess(dtype, seen)
+        # One compiled kernel serves bytes of either sign, and classes.
+        return known.view(np.uint8) if known is not None and dtype.itemsize == 1 else known
+
+    def _guess(self, dtype: np.dtype[Any], seen: Labels) -> Array | None:
+        if (key := (dtype, seen.negative, seen.positive)) not in self._guesses:
+            self._guesses[key] = _as_type(self._expected(seen), dtype)
+        return self._guesses[key]
 
     def _expected(self, seen: Labels) -> tuple[Label, Label, Label | None]:
         """The likely negative, positive and ignored label."""

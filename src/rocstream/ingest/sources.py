@@ -21,6 +21,7 @@ from rocstream.ingest.request import Request
 _PATH = (str, os.PathLike)
 STANDARD_INPUT = "-"
 _RUN_BYTES = 1 << 19
+_TINY = 1 << 15
 
 
 @dataclass(slots=True)
@@ -86,7 +87,11 @@ def file_source(files: Sequence[File], request: Request) -> Source:
                 yield from piece
 
     def pieces(threads: int) -> Iterator[Piece]:
-        for run in _runs(files):
+        # Opening a tiny file is nearly all Python, in which threads only hold each other up.
+        tiny = all(
+            f.is_local and f.format == "Parquet" and 0 < (f.size or 0) < _TINY for f in files
+        )
+        for run in [list(files)] if tiny and files else _runs(files):
             # A file is shared out only where it would hold up the rest.
             if len(run) > 1:
                 yield joined(batches(run))

@@ -122,4 +122,5 @@ def fitting_level(scores: Array, max_bins: int) -> tuple[int, int, int]:
     while half:
         middle += 1
         half -= sampled[middle] != sampled[middle - 1]
-    return level + shift, count_distinct(keys, shift), sampled[middle] >> shift
+    centre = sampled[middle] >> shift if len(sampled) else 0
+    return level + shift, count_distinct(keys, shift), centre

@@ -11,7 +11,7 @@ from typing import Any, TypeAlias, TypeVar, cast
 
 import numba
 import numpy as np
-from numba.extending import register_jitable
+from numba.extending import overload, register_jitable
 from numpy.typing import NDArray
 
 Array: TypeAlias = NDArray[Any]
@@ -32,6 +32,23 @@ def helper(function: F) -> F:
 def routine(function: F) -> F:
     """A helper with loops of its own, whose sums and products may be reordered."""
     return cast(F, register_jitable(error_model="numpy", fastmath=_REORDER)(function))
+
+
+def step(function: F) -> F:
+    """A routine that runs for each block. It allocates nothing, and so counts no references."""
+    # Counting them is atomic, and took a sixth of the hot loop's time.
+    return cast(F, register_jitable(error_model="numpy", fastmath=_REORDER, _nrt=False)(function))
+
+
+def as_integers(floats: Array) -> Array:
+    """The same memory as integers of the same width."""
+    return floats.view(f"i{floats.itemsize}")
+
+
+@overload(as_integers)
+def _compile_as_integers(floats):  # type: ignore[no-untyped-def]  # Numba compares signatures
+    kind = np.int64 if floats.dtype.bitwidth == 64 else np.int32
+    return lambda floats: floats.view(kind)
 
 
 def kernel(*writes: str) -> Callable[[F], F]:

@@ -1,5 +1,8 @@
 """What the numbers in the kernels' arrays mean."""
 
+# The rows that a kernel takes through all its steps at once, while they are in the nearest cache.
+BLOCK = 1024
+
 # A row's class. Only the first two reach a histogram; the last two have a weight or count of 0.
 NEGATIVE, POSITIVE, UNLABELLED, DROPPED, IDLE_NEGATIVE, IDLE_POSITIVE = range(6)
 N_CLASSES = 6

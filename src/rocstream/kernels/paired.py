@@ -3,15 +3,16 @@
 import numpy as np
 
 from rocstream.kernels.grid import key_at
-from rocstream.kernels.jit import Array, kernel, routine
+from rocstream.kernels.jit import Array, kernel, step
 from rocstream.kernels.layout import KEY
 from rocstream.kernels.sums import logit_losses, probability_losses
 from rocstream.kernels.table import EMPTY, find_slot
 
 # A model's table has a region for each group: its first slot, its mask, and the group's level.
-# A slot holds a bin's key, the influence of a negative and of a positive on AUC and on AP, and
-# from which point of the cost curve's grid on the bin is flagged.
-AUC_INFLUENCE, AP_INFLUENCE, COST_STEP, SLOT_WIDTH = 1, 3, 5, 6
+# A slot is half a cache line of float32. After a bin's key, which takes two, come the influence of
+# a negative and of a positive on AUC and on AP, and from which point of the cost curve's grid on
+# the bin is flagged.
+AUC_INFLUENCE, AP_INFLUENCE, COST_STEP, SLOT_WIDTH = 2, 4, 6, 8
 N_MEASURES = 4
 _BLOCK = 512
 
@@ -25,11 +26,11 @@ def fill_regions(entries: Array, offsets: Array, regions: Array, slots: Array) -
         first, mask, level = regions[group, 0], regions[group, 1], regions[group, 2]
         for i in range(offsets[group], offsets[group + 1]):
             slot = find_slot(tags, keys[i, KEY], level, first, mask)
-            for column in range(SLOT_WIDTH):
+            for column in range(tags.shape[1]):
                 tags[slot, column] = keys[i, column]
 
 
-@routine
+@step
 def _influences(
     scores: Array,
     classes: Array,
@@ -67,7 +68,7 @@ def _influences(
     return unknown
 
 
-@routine
+@step
 def _add_spread(
     first: Array, second: Array, centre: float, classes: Array, squares: Array, out: Array
 ) -> None:

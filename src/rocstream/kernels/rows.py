@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from rocstream.kernels.jit import Array, kernel
+from rocstream.kernels.jit import Array, as_integers, kernel, routine, step
 from rocstream.kernels.layout import NEGATIVE, POSITIVE, UNLABELLED
 
 _BLOCK = 16_384
@@ -57,21 +57,47 @@ def mark_used(codes: Array, n_codes: int) -> Array:
     return used
 
 
-@kernel()
-def find_extent(values: Array, patterns: Array) -> tuple[float, float]:
-    """The least and the greatest value, of which one is NaN if any value is.
+@routine
+def block_extent(values: Array, ends: Array) -> tuple[float, float]:
+    """The least and the greatest of some floats, of which one is NaN if any is.
 
-    `patterns` is the same memory as integers, whose minimum vectorises where that of floats cannot.
+    `ends` is room for two of them.
     """
-    if not len(values):
-        return np.inf, -np.inf
-    kind = patterns.dtype.type
-    sign, magnitude = np.iinfo(patterns.dtype).bits - 1, np.iinfo(patterns.dtype).max
+    # The minimum of their bit patterns vectorises, where that of floats cannot.
+    patterns = as_integers(values)
+    kind, limits = patterns.dtype.type, np.iinfo(patterns.dtype)
+    sign, magnitude = limits.bits - 1, limits.max
     low, high = kind(magnitude), kind(~magnitude)
     for i in range(len(patterns)):
         ordered = kind(patterns[i] ^ ((patterns[i] >> sign) & magnitude))
         low, high = min(low, ordered), max(high, ordered)
-    ends = np.empty(2, patterns.dtype)
-    ends[0], ends[1] = low ^ ((low >> sign) & magnitude), high ^ ((high >> sign) & magnitude)
-    floats = ends.view(values.dtype)
-    return floats[0] + 0.0, floats[1] + 0.0
+    for end, ordered in enumerate((low, high)):
+        as_integers(ends)[end] = ordered ^ ((ordered >> sign) & magnitude)
+    return ends[0] + 0.0, ends[1] + 0.0
+
+
+@kernel()
+def find_extent(values: Array) -> tuple[float, float]:
+    return block_extent(values, np.empty(2, values.dtype)) if len(values) else (np.inf, -np.inf)
+
+
+@step
+def read_pair(labels: Array, pair: Array, classes: Array) -> bool:
+    """Class labels by the negative and the positive value, and say whether all are one of them."""
+    negative, positive, stray = pair[0], pair[1], False
+    for i in range(len(labels)):
+        classes[i] = labels[i] == positive
+        stray |= (labels[i] != positive) & (labels[i] != negative)
+    return not stray
+
+
+@kernel("out_scores", "out_classes")
+def stage(
+    scores: Array, labels: Array, pair: Array, at: int, out_scores: Array, out_classes: Array
+) -> bool:
+    """Copy rows to `at` and on, and say whether all are fit to fold."""
+    copies, missing = out_scores[at:], False
+    for i in range(len(scores)):
+        copies[i] = scores[i]
+        missing |= scores[i] != scores[i]
+    return read_pair(labels, pair, out_classes[at:]) and not missing

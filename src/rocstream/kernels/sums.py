@@ -5,8 +5,9 @@ import math
 import numpy as np
 
 from rocstream.kernels.grid import bits, from_bits
-from rocstream.kernels.jit import Array, helper, kernel, routine
+from rocstream.kernels.jit import Array, helper, kernel, routine, step
 from rocstream.kernels.layout import (
+    BLOCK,
     BRIER_SUM,
     CELL_WIDTH,
     CELLS,
@@ -19,7 +20,6 @@ from rocstream.kernels.layout import (
 )
 
 EPSILON = 2.0**-52
-_BLOCK = 1024
 _SQRT_HALF = 0x3FE6_A09E_667F_3BCD
 _LN2 = math.log(2)
 # ln 2 in two parts, of which the first has few enough bits to multiply exactly.
@@ -76,7 +76,7 @@ def logit_losses(score: float, label: int) -> tuple[float, float, float]:
     return loss, large if against > 0 else small * large, large if score > 0 else small * large
 
 
-@routine
+@step
 def _add_losses_by_product(scores: Array, classes: Array, sums: Array) -> bool:
     """Take one logarithm for a whole block. Adds nothing, and says so, if that is not exact."""
     product, brier, total, lowest = 1.0, 0.0, 0.0, bits(1.0)
@@ -98,7 +98,7 @@ def _add_losses_by_product(scores: Array, classes: Array, sums: Array) -> bool:
     return True
 
 
-@routine
+@step
 def _add_losses(
     scores: Array, classes: Array, mass: Array, copies: Array, logits: bool | None, sums: Array
 ) -> None:
@@ -130,7 +130,7 @@ def _count_flagged(scores: Array, classes: Array, threshold: float) -> tuple[int
     return both & 0xFFFF, both >> 16  # type: ignore[return-value]
 
 
-@routine
+@step
 def _count_cells(scores: Array, classes: Array, thresholds: Array, sums: Array) -> None:
     """Count every row in the lowest cell, then move it up past each threshold that it reaches."""
     positives = np.int16(0)
@@ -146,7 +146,7 @@ def _count_cells(scores: Array, classes: Array, thresholds: Array, sums: Array) 
             sums[CELLS + CELL_WIDTH * (j + 1) + side] += flagged[side]
 
 
-@routine
+@step
 def _weigh_cells(
     scores: Array, classes: Array, mass: Array, weight: Array, thresholds: Array, sums: Array
 ) -> None:
@@ -166,7 +166,7 @@ def _weigh_cells(
             sums[CELLS + CELL_WIDTH * j + column] += value
 
 
-@routine
+@step
 def _count_rows(classes: Array, copies: Array, sums: Array) -> None:
     rows = positives = 0.0
     for i in range(len(classes)):
@@ -176,51 +176,76 @@ def _count_rows(classes: Array, copies: Array, sums: Array) -> None:
     sums[POSITIVE] += positives
 
 
+@routine
+def scratch_for_sums() -> Array:
+    """A block of ones, and room for a block of products."""
+    scratch = np.empty((2, BLOCK))
+    for i in range(BLOCK):
+        scratch[0, i] = 1.0
+    return scratch
+
+
+@step
+def sum_block(
+    scores: Array,
+    classes: Array,
+    weights: Array | None,
+    counts: Array | None,
+    cells: Array | None,
+    start: int,
+    thresholds: Array,
+    logits: bool | None,
+    scratch: Array,
+    sums: Array,
+) -> None:
+    """Add a block of rows, whose weights, counts and cells lie from `start` on.
+
+    `cells` gives each row's place among the thresholds where they are too many to compare with.
+    Sums of squares are kept only where there are `weights`.
+    """
+    copies = scratch[0] if counts is None else counts[start:]
+    weight = scratch[0] if weights is None else weights[start:]
+    mass = copies if weights is None else weight
+    if weights is not None and counts is not None:
+        for i in range(len(scores)):
+            scratch[1, i] = copies[i] * weight[i]
+        mass = scratch[1]
+    plain = weights is None and counts is None
+    if not (plain and logits is None and _add_losses_by_product(scores, classes, sums)):
+        _add_losses(scores, classes, mass, copies, logits, sums)
+    if cells is not None:
+        _count_rows(classes, copies, sums)
+        located = cells[start:]
+        for i in range(len(scores)):
+            cell = np.uint64(CELLS + CELL_WIDTH * located[i] + classes[i])
+            sums[cell] += mass[i]
+            if weights is not None:
+                sums[cell + np.uint64(2)] += mass[i] * weight[i]
+    elif weights is None and counts is None:
+        _count_cells(scores, classes, thresholds, sums)
+    else:
+        _count_rows(classes, copies, sums)
+        _weigh_cells(scores, classes, mass, weight, thresholds, sums)
+
+
 @kernel("sums")
 def add_sums(
     scores: Array,
     classes: Array,
     weights: Array | None,
     counts: Array | None,
-    cells: Array | None,
     offsets: Array,
+    cells: Array | None,
     thresholds: Array,
     logits: bool | None,
     sums: Array,
 ) -> None:
-    """Add the rows between each pair of `offsets` to that group's row of `sums`.
-
-    `cells` gives each row's place among the thresholds where they are too many to compare with.
-    Sums of squares are kept only where there are `weights`.
-    """
-    ones, products = np.empty(_BLOCK), np.empty(_BLOCK)
-    for i in range(_BLOCK):
-        ones[i] = 1.0
+    """Add the rows between each pair of `offsets` to that group's row of `sums`."""
+    scratch = scratch_for_sums()
     for group in range(len(offsets) - 1):
-        total = sums[group]
-        for start in range(offsets[group], offsets[group + 1], _BLOCK):
-            stop = min(start + _BLOCK, offsets[group + 1])
-            block, labels = scores[start:stop], classes[start:stop]
-            copies = ones if counts is None else counts[start:stop]
-            weight = ones if weights is None else weights[start:stop]
-            mass = copies if weights is None else weight
-            if weights is not None and counts is not None:
-                for i in range(len(block)):
-                    products[i] = copies[i] * weight[i]
-                mass = products
-            plain = weights is None and counts is None
-            if not (plain and logits is None and _add_losses_by_product(block, labels, total)):
-                _add_losses(block, labels, mass, copies, logits, total)
-            if cells is not None:
-                _count_rows(labels, copies, total)
-                located = cells[start:stop]
-                for i in range(len(block)):
-                    cell = np.uint64(CELLS + CELL_WIDTH * located[i] + labels[i])
-                    total[cell] += mass[i]
-                    if weights is not None:
-                        total[cell + np.uint64(2)] += mass[i] * weight[i]
-            elif weights is None and counts is None:
-                _count_cells(block, labels, thresholds, total)
-            else:
-                _count_rows(labels, copies, total)
-                _weigh_cells(block, labels, mass, weight, thresholds, total)
+        for start in range(offsets[group], offsets[group + 1], BLOCK):
+            stop = min(start + BLOCK, offsets[group + 1])
+            sum_block(
+                scores[start:stop], classes[start:stop], weights, counts, cells, start,
+                thresholds, logits, scratch, sums[group],
+            )  # fmt: skip

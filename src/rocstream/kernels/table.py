@@ -1,4 +1,4 @@
-"""The hot loop: rows into a hash table of bins, most of them by way of a small counter.
+"""Rows into a hash table of bins, most of them by way of a small counter.
 
 Once a bin is known to be mixed, a row in it changes nothing but a count. Such a bin lends out two
 16-bit counters, one a class, in a dense array that fits the cache. The bin is credited in advance
@@ -9,16 +9,16 @@ left. A counter at zero, be it spent or never lent, sends the row to the table.
 import numpy as np
 
 from rocstream.kernels.grid import fine_key, key_at, unit_key
-from rocstream.kernels.jit import Array, helper, kernel, routine
+from rocstream.kernels.jit import Array, helper, kernel, step
 from rocstream.kernels.layout import KEY, MASS, SCORE, SQUARES, WEIGHTED_WIDTH
 
 EMPTY = -(2**63)
 # Counters cover this many neighbouring keys, for each sign. The last stands for all the others.
 WINDOW = 1 << 18
 N_COUNTERS = 4 * WINDOW
+# A block's route: straight to the table, or by counters, which cost less for scores in [0, 1].
+BY_TABLE, BY_COUNTER, BY_UNIT_COUNTER = range(3)
 _CREDIT = 0x7FFF
-_BLOCK = 1024
-_DETOUR = 32  # in blocks
 _GOLDEN = -0x61C8_8646_80B5_83EB
 
 
@@ -58,7 +58,7 @@ def _in_window(key: int, window: int) -> bool:
     return 0 <= (key ^ (key >> 63)) - window < WINDOW - 1
 
 
-@routine
+@step
 def _count_down(
     scores: Array,
     classes: Array,
@@ -98,70 +98,66 @@ def _add_mass(
     slots[slot, MASS + label] += mass
 
 
-@kernel("slots", "counters")
-def add_rows(
+@step
+def count_block(
     scores: Array,
     classes: Array,
     weights: Array | None,
     counts: Array | None,
     cells: Array | None,
+    start: int,
     level: int,
     window: int,
-    probabilities: bool,
-    room: int,
+    route: int,
     slots: Array,
     counters: Array,
+    keys: Array,
+    missed: Array,
 ) -> tuple[int, int]:
-    """Add rows until more than `room` new bins are open. Returns the rows done and the new bins.
+    """Add a block of rows, whose weights, counts and cells lie from `start` on.
 
-    `cells` gives each row's bin where edges are fixed. `counters` is empty where it has no use.
+    `cells` gives each row's bin where edges are fixed. Returns the number of new bins, and of the
+    ties that took the slow way.
     """
     tags, mask = slots.view(np.int64), len(slots) - 1
-    missed, keys = np.empty(_BLOCK, np.uint32), np.empty(_BLOCK, np.int64)
-    done = opened = detour = 0
-    while done < len(scores) and opened <= room:
-        stop = done + min(_BLOCK, len(slots) // 4)
-        block, labels = scores[done:stop], classes[done:stop]
-        if weights is None and counts is None and len(counters) and detour <= 0:
-            n_missed = _count_down(block, labels, level, window, probabilities, counters, missed)
-        else:
-            # Most rows find their bin at the first probe, and leave its score as it is.
-            for i in range(len(block)):
-                keys[i] = key_at(block[i], level) if cells is None else cells[done + i]
-                missed[i] = _first_probe(keys[i], level) & mask
-            n_missed = 0
-            for i in range(len(block)):
-                slot = missed[i]
-                if (tags[slot, KEY] == keys[i]) & (not abs(slots[slot, SCORE] - block[i]) > 0):
-                    _add_mass(slots, slot, labels[i], weights, counts, done + i)
-                else:
-                    missed[np.uint64(n_missed)] = i
-                    n_missed += 1
-        n_ties = 0
-        for i in range(n_missed):
-            row = missed[i]
-            score = np.float64(block[row]) + 0.0
-            key = key_at(score, level) if cells is None else int(cells[done + row])
-            slot = find_slot(tags, key, level, 0, mask)
-            if tags[slot, KEY] == EMPTY:
-                tags[slot, KEY], slots[slot, SCORE] = key, score
-                for column in range(MASS, SQUARES if weights is None else WEIGHTED_WIDTH):
-                    slots[slot, column] = 0.0
-                opened += 1
-            elif slots[slot, SCORE] == score:
-                n_ties += 1
+    if weights is None and counts is None and route != BY_TABLE:
+        unit = route == BY_UNIT_COUNTER
+        n_missed = _count_down(scores, classes, level, window, unit, counters, missed)
+    else:
+        # Most rows find their bin at the first probe, and leave its score as it is.
+        for i in range(len(scores)):
+            keys[i] = key_at(scores[i], level) if cells is None else cells[start + i]
+            missed[i] = _first_probe(keys[i], level) & mask
+        n_missed = 0
+        for i in range(len(scores)):
+            slot = missed[i]
+            if (tags[slot, KEY] == keys[i]) & (not abs(slots[slot, SCORE] - scores[i]) > 0):
+                _add_mass(slots, slot, classes[i], weights, counts, start + i)
             else:
-                slots[slot, SCORE] = np.nan
-                if len(counters) and _in_window(key, window):
-                    for side in range(2):
-                        counter = _counter(key, window) + side
-                        slots[slot, MASS + side] += _CREDIT - counters[counter]
-                        counters[counter] = _CREDIT
-            _add_mass(slots, slot, labels[row], weights, counts, done + row)
-        # Heavy ties have no counters, so where they are common the table is the quicker way.
-        detour = _DETOUR if n_ties > len(block) // 8 else detour - 1
-        done += len(block)
-    return done, opened
+                missed[np.uint64(n_missed)] = i
+                n_missed += 1
+    opened = n_ties = 0
+    for i in range(n_missed):
+        row = missed[i]
+        score = np.float64(scores[row]) + 0.0
+        key = key_at(score, level) if cells is None else int(cells[start + row])
+        slot = find_slot(tags, key, level, 0, mask)
+        if tags[slot, KEY] == EMPTY:
+            tags[slot, KEY], slots[slot, SCORE] = key, score
+            for column in range(MASS, SQUARES if weights is None else WEIGHTED_WIDTH):
+                slots[slot, column] = 0.0
+            opened += 1
+        elif slots[slot, SCORE] == score:
+            n_ties += 1
+        else:
+            slots[slot, SCORE] = np.nan
+            if len(counters) and _in_window(key, window):
+                for side in range(2):
+                    counter = _counter(key, window) + side
+                    slots[slot, MASS + side] += _CREDIT - counters[counter]
+                    counters[counter] = _CREDIT
+        _add_mass(slots, slot, classes[row], weights, counts, start + row)
+    return opened, n_ties
 
 
 @kernel()

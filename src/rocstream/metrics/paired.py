@@ -15,7 +15,15 @@ from rocstream.errors import InputError, changed_between_passes, choose
 from rocstream.kernels.areas import AP_LOW, AUC_LOW
 from rocstream.kernels.jit import Array
 from rocstream.kernels.layout import KEY
-from rocstream.kernels.paired import N_MEASURES, SLOT_WIDTH, add_pair, fill_regions
+from rocstream.kernels.paired import (
+    AP_INFLUENCE,
+    AUC_INFLUENCE,
+    COST_STEP,
+    N_MEASURES,
+    SLOT_WIDTH,
+    add_pair,
+    fill_regions,
+)
 from rocstream.metrics import cost, influence
 from rocstream.metrics.counts import ratio
 from rocstream.metrics.estimate import TOO_FEW_ROWS, Estimate, too_wide
@@ -23,6 +31,7 @@ from rocstream.metrics.intervals import Band, z_score
 from rocstream.metrics.measures import compute
 from rocstream.metrics.view import View
 from rocstream.state.cuts import Cuts
+from rocstream.state.memory import pooled
 from rocstream.state.rows import Rows, SliceKey
 
 PAIRED = ("roc_auc", "average_precision", "log_loss", "brier")
@@ -89,7 +98,8 @@ class _Lookup:
         sizes = np.array([1 << (2 * len(each)).bit_length() for each in entries])
         levels = [view.state.overall.histograms.levels[0] for view in views]
         self.regions = np.column_stack([sizes.cumsum() - sizes, sizes - 1, levels])
-        self.slots = np.zeros((sizes.sum(), SLOT_WIDTH))
+        self.slots = pooled(sizes.sum() * SLOT_WIDTH, np.float32).reshape(-1, SLOT_WIDTH)
+        self.slots.fill(0)
         offsets = np.cumsum([0, *map(len, entries)])
         fill_regions(np.concatenate(entries), offsets, self.regions, self.slots)
         self.means = np.array([[0, 0, compute(v, "log_loss"), compute(v, "brier")] for v in views])
@@ -220,18 +230,19 @@ def _cost_steps(view: View) -> Array:
 
 def _entries(view: View, with_costs: bool) -> Array:
     bins = view.state.overall.histograms[0][::-1]
-    entries = np.zeros((len(bins), SLOT_WIDTH))
+    entries = np.zeros((len(bins), SLOT_WIDTH), np.float32)
     entries.view(np.int64)[:, KEY] = bins.view(np.int64)[:, KEY]
     if view.lacks():
         return entries
     placements = influence.of_auc(view)
     auc = (view.counts.hits * placements[1]).sum()
-    entries[:, 1], entries[:, 2] = placements[0] - auc, placements[1] - auc
-    entries[:, 3], entries[:, 4] = influence.of_average_precision(view)
-    # An exact value may stand beside bins that are too coarse to tell one row from another.
-    for low, columns in ((AUC_LOW, slice(1, 3)), (AP_LOW, slice(3, 5))):
-        if view.state.exact_areas and too_wide(*view.areas[low : low + 2]):
-            entries[:, columns] = np.nan
+    for column, low, moved in (
+        (AUC_INFLUENCE, AUC_LOW, np.subtract(placements, auc)),
+        (AP_INFLUENCE, AP_LOW, influence.of_average_precision(view)),
+    ):
+        # An exact value may stand beside bins that are too coarse to tell one row from another.
+        blind = view.state.exact_areas and too_wide(*view.areas[low : low + 2])
+        entries[:, column : column + 2] = np.nan if blind else np.transpose(moved)
     if with_costs:
-        entries[:, 5] = _cost_steps(view)
+        entries[:, COST_STEP] = _cost_steps(view)
     return entries

@@ -6,6 +6,8 @@ from itertools import groupby
 
 import numpy as np
 
+from rocstream.kernels.fold import fold
+from rocstream.kernels.layout import NEGATIVE, POSITIVE
 from rocstream.options import Options
 from rocstream.state.groups import Groups
 from rocstream.state.histograms import UNLIMITED, Histograms
@@ -17,6 +19,8 @@ from rocstream.state.spill import BYTES_A_DISTINCT_SCORE, ScoreStore
 from rocstream.state.state import State, merge_states
 from rocstream.state.sums import Sums
 from rocstream.state.table import BinTable
+
+_CLASSES = np.array([NEGATIVE, POSITIVE], np.uint8)
 
 
 class Folder:
@@ -40,16 +44,30 @@ class Folder:
             self._sorter.add(rows)
         rows = self._sums.set_aside(rows)
         self._weighted = rows.weights is not None
-        if len(rows):
-            self._precision = widest(self._precision, rows.precision)
-        self._sums.add(rows)
-        self._table.add(rows)
+        self.fold(rows)
         if self._store is not None:
             self._store.add(rows)
 
+    def fold(self, rows: Rows) -> int:
+        """Add to the overall sums and bins. Says how many rows: unchecked ones may stop short."""
+        table, rest, done = self._table, rows, 0
+        pair = _CLASSES if rows.pair is None else rows.pair
+        while len(rest):
+            columns = (rest.scores, rest.classes, pair, rest.weights, rest.counts)
+            arguments = (*columns, *self._sums.arguments(rest), *table.arguments(rest))
+            taken, opened = fold(*arguments)
+            table.n_bins += opened
+            done += taken
+            if not table.is_crowded:
+                break
+            rest = rows[done:]
+        if done:
+            self._precision = widest(self._precision, rows.precision)
+        return done
+
     def result(self) -> State:
         """The state so far, without the labels, which whoever checked the rows knows."""
-        overall = Groups(self._sums.result(), np.array([self._table.extent]), self._table.result())
+        overall = Groups(self._sums.result(), self._table.extent[None].copy(), self._table.result())
         slices = None if self._sorter is None else self._sorter.result()
         return State(
             self._options, overall, slices, precision=self._precision, weighted=self._weighted

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,10 +10,20 @@ from rocstream.kernels.bins import bin_sorted, merge_pairs
 from rocstream.kernels.jit import Array
 from rocstream.kernels.layout import MASS, PLAIN_WIDTH, SQUARES, WEIGHTED_WIDTH
 from rocstream.state.memory import pooled
+from rocstream.state.rows import Rows
 from rocstream.state.threads import map_threads, runs_of
 
 UNLIMITED = 2**62
 BINS_A_TASK = 1 << 18
+
+
+class SortedRun(NamedTuple):
+    """Neighbouring groups' rows by group, then class, then score."""
+
+    groups: slice
+    rows: Rows
+    offsets: Array  # where each group's negatives and positives start, and where the last end
+    levels: Array  # no group comes out finer
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,34 +42,22 @@ class Histograms:
         return cls(bins, np.array([[0, len(bins), level if len(bins) else 0]], np.int64))
 
     @classmethod
-    def of_sorted(
-        cls,
-        scores: Array,
-        weights: Array | None,
-        counts: Array | None,
-        offsets: Array,
-        levels: Array,
-        max_bins: int,
-    ) -> "Histograms":
-        """Bin rows that lie by group, then class, then score, with a segment at each offset."""
-        size = np.minimum(offsets[2::2] - offsets[:-1:2], max_bins).sum()
-        out = _room(size, PLAIN_WIDTH if weights is None else WEIGHTED_WIDTH)
-        return cls._filled(out, bin_sorted(scores, weights, counts, offsets, levels, max_bins, out))
-
-    @classmethod
-    def stacked(cls, parts: Iterable["Histograms"], n: int) -> "Histograms":
-        """Several stacks as one, with empty histograms after them to make `n`."""
-        stacks = list(parts)
-        starts = np.cumsum([0, *(len(part.bins) for part in stacks)])
-        shifts = np.outer(starts[:-1], (1, 1, 0))
-        spans = [part.spans + shift for part, shift in zip(stacks, shifts, strict=True)]
-        bins = _room(starts[-1], stacks[0].bins.shape[1])
-        np.concatenate([part.bins for part in stacks], out=bins)
-        return cls(bins, np.pad(np.concatenate(spans), ((0, n - sum(map(len, spans))), (0, 0))))
+    def of_sorted(cls, runs: Iterable[SortedRun], sizes: Array, max_bins: int) -> "Histograms":
+        """Bin runs of groups, which have these numbers of rows."""
+        out, spans, filled = np.empty((0, PLAIN_WIDTH)), np.zeros((len(sizes), 3), np.int64), 0
+        for groups, rows, offsets, levels in runs:
+            if not len(out):
+                width = PLAIN_WIDTH if rows.weights is None else WEIGHTED_WIDTH
+                out = _room(np.minimum(sizes, max_bins).sum(), width)
+            columns = (rows.scores, rows.weights, rows.counts)
+            spans[groups] = bin_sorted(*columns, offsets, levels, max_bins, out[filled:])
+            spans[groups, :2] += filled
+            filled = spans[groups][:, 1].max(initial=filled)
+        return cls._filled(out, spans)
 
     @classmethod
     def _filled(cls, out: Array, spans: Array) -> "Histograms":
-        used = out[: spans[-1, 1] if len(spans) else 0]
+        used = out[: spans[:, 1].max(initial=0)]
         return cls(used.copy() if 4 * len(used) < len(out) else used, spans)
 
     @property

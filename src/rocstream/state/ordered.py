@@ -11,7 +11,7 @@ from rocstream.kernels.areas import sorted_areas
 from rocstream.kernels.jit import Array
 from rocstream.kernels.layout import NEGATIVE, POSITIVE
 from rocstream.state.groups import NO_SCORES
-from rocstream.state.histograms import UNLIMITED, Histograms
+from rocstream.state.histograms import UNLIMITED, Histograms, SortedRun
 from rocstream.state.rows import Rows
 from rocstream.state.threads import map_threads
 
@@ -78,9 +78,8 @@ class Ordered:
     def _own_bins(self) -> Array:
         rows = Rows.concatenate([self.negatives, self.positives])
         offsets = np.array([0, len(self.negatives), len(rows)])
-        levels = np.zeros(1, np.int64)
-        columns = (rows.scores, rows.weights, rows.counts)
-        return Histograms.of_sorted(*columns, offsets, levels, UNLIMITED).bins
+        run = SortedRun(slice(0, 1), rows, offsets, np.zeros(1, np.int64))
+        return Histograms.of_sorted([run], offsets[2:], UNLIMITED).bins
 
 
 def exact_areas(ranges: Iterable[Ordered], positive_weight: float) -> tuple[float, float]:

@@ -47,6 +47,10 @@ class Pages:
             put(getattr(rows, name), places[:done], pages)
         return done
 
+    def sizes(self, n_groups: int) -> Array:
+        """The most rows that each group may have here."""
+        return PAGE * np.bincount(self._owners[: self._n_pages] // 2, minlength=n_groups)
+
     def runs(self) -> Iterator[tuple[slice, Rows, Array]]:
         """Runs of groups, with their rows by group, class and score, and each segment's offset."""
         owners, n_segments = self._owners[: self._n_pages], len(self._cursors)

@@ -1,4 +1,4 @@
-"""Checked columns, in the form that the kernels take."""
+"""Columns, in the form that the kernels take."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -8,7 +8,7 @@ import numpy as np
 
 from rocstream.kernels.jit import Array
 from rocstream.kernels.layout import POSITIVE
-from rocstream.kernels.rows import find_extent, select
+from rocstream.kernels.rows import select
 
 # One value for each `by` column.
 SliceKey: TypeAlias = tuple[Any, ...]
@@ -27,7 +27,8 @@ class Rows:
     complete: bool = True  # whether every row is negative or positive
     codes: Array | None = None  # int32 places in `keys`, of which some may be unused
     keys: Sequence[SliceKey] = ()
-    extent: tuple[float, float] | None = None  # of the scores, where a check has found it
+    # Unchecked rows have raw labels for classes, and here the negative and the positive one.
+    pair: Array | None = None
 
     def __len__(self) -> int:
         return len(self.scores)
@@ -45,7 +46,15 @@ class Rows:
         assert classes is not None
         assert scores is not None
         return Rows(
-            classes, scores, self.precision, weights, counts, self.complete, codes, self.keys
+            classes,
+            scores,
+            self.precision,
+            weights,
+            counts,
+            self.complete,
+            codes,
+            self.keys,
+            self.pair,
         )
 
     def __getitem__(self, index: slice | Array) -> "Rows":
@@ -116,9 +125,4 @@ class Rows:
             if getattr(batches[0], name) is not None
         }
         complete = all(rows.complete for rows in batches)
-        return replace(batches[0], **columns, complete=complete, extent=None)
-
-
-def extent_of(values: Array) -> tuple[float, float]:
-    """The least and the greatest of some floats, of which one is NaN if any is."""
-    return find_extent(values, values.view(np.int64 if values.itemsize == 8 else np.int32))
+        return replace(batches[0], **columns, complete=complete)

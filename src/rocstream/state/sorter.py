@@ -3,7 +3,7 @@
 A hash table for each slice would miss the cache on every row, and hold mostly empty slots.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from rocstream.kernels.jit import Array
 from rocstream.kernels.rows import mark_used
 from rocstream.options import Options
 from rocstream.state.groups import NO_SCORES, Groups
-from rocstream.state.histograms import UNLIMITED, Histograms
+from rocstream.state.histograms import UNLIMITED, Histograms, SortedRun
 from rocstream.state.pages import Pages
 from rocstream.state.rows import Rows, SliceKey
 from rocstream.state.slices import Slices, check_slice_count
@@ -79,24 +79,19 @@ class SliceSorter:
         self._histograms = old = self._histograms.take(np.where(places < n_known, places, -1))
         if self._waiting is None:
             return
-        waiting, self._waiting, levels = self._waiting, None, old.levels
-        new = Histograms.stacked(
-            (
-                self._binned(run, rows, offsets, levels[run])
-                for run, rows, offsets in waiting.runs()
-            ),
-            n_groups,
-        )
+        waiting, self._waiting = self._waiting, None
+        runs = self._summed(waiting, old.levels)
+        new = Histograms.of_sorted(runs, waiting.sizes(n_groups), self._max_bins)
         self._histograms = old.merged(new, self._max_bins)
         if self._max_bins == UNLIMITED and self._histograms.sizes.sum() > self._exact_bins:
             self._max_bins = self._options.max_slice_bins
             self._histograms = self._histograms.coarsened(self._max_bins)
 
-    def _binned(self, run: slice, rows: Rows, offsets: Array, levels: Array) -> Histograms:
-        """Add a run of groups' sorted rows to the sums and extents, and bin them."""
-        self._sums.add(rows, offsets[::2].copy(), run.start)
-        extents, filled = self._extents[run], np.flatnonzero(np.diff(offsets))
-        np.minimum.at(extents[:, 0], filled // 2, rows.scores[offsets[filled]] + 0.0)
-        np.maximum.at(extents[:, 1], filled // 2, rows.scores[offsets[filled + 1] - 1] + 0.0)
-        columns = (rows.scores, rows.weights, rows.counts)
-        return Histograms.of_sorted(*columns, offsets, levels, self._max_bins)
+    def _summed(self, waiting: Pages, levels: Array) -> Iterator[SortedRun]:
+        """The waiting rows in runs, each added to the sums and extents on its way."""
+        for run, rows, offsets in waiting.runs():
+            self._sums.add(rows, offsets[::2].copy(), run.start)
+            extents, filled = self._extents[run], np.flatnonzero(np.diff(offsets))
+            np.minimum.at(extents[:, 0], filled // 2, rows.scores[offsets[filled]] + 0.0)
+            np.maximum.at(extents[:, 1], filled // 2, rows.scores[offsets[filled + 1] - 1] + 0.0)
+            yield SortedRun(run, rows, offsets, levels[run])

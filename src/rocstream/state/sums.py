@@ -43,23 +43,22 @@ class Sums:
 
     def add(self, rows: Rows, offsets: Array | None = None, first: int = 0) -> None:
         """Add complete rows, which lie between `offsets` for each group from `first` on."""
+        offsets = np.array((0, len(rows))) if offsets is None else offsets
+        columns = (rows.scores, rows.classes, rows.weights, rows.counts)
+        add_sums(*columns, offsets, *self.arguments(rows, first))
+
+    def arguments(
+        self, rows: Rows, first: int = 0
+    ) -> tuple[Array | None, Array, bool | None, Array]:
+        """What a kernel needs to add these rows: their cells, the thresholds, logits, the sums."""
         options = self._options
         if rows.precision not in self._thresholds:
             cuts = Cuts.of(options.thresholds, options.sign, rows.precision)
             self._thresholds[rows.precision] = cuts
         cuts = self._thresholds[rows.precision]
         self._weighted = rows.weights is not None
-        add_sums(
-            rows.scores,
-            rows.classes,
-            rows.weights,
-            rows.counts,
-            cuts.locate(rows.scores) if len(cuts.values) > _FEW_THRESHOLDS else None,
-            np.array((0, len(rows))) if offsets is None else offsets,
-            cuts.values,
-            options.logits or None,
-            self._sums[first:],
-        )
+        cells = cuts.locate(rows.scores) if len(cuts.values) > _FEW_THRESHOLDS else None
+        return cells, cuts.values, options.logits or None, self._sums[first:]
 
     def result(self, n_groups: int = 1) -> Array:
         sums = self._sums[:n_groups].copy()

@@ -5,26 +5,25 @@ import numpy as np
 from rocstream.kernels.grid import fitting_level
 from rocstream.kernels.jit import Array
 from rocstream.kernels.layout import KEY, PLAIN_WIDTH, SCORE
-from rocstream.kernels.table import N_COUNTERS, WINDOW, add_rows, refill, settle
+from rocstream.kernels.table import N_COUNTERS, WINDOW, refill, settle
 from rocstream.options import Options
 from rocstream.state.cuts import Cuts
 from rocstream.state.groups import NO_SCORES
 from rocstream.state.histograms import Histograms
 from rocstream.state.memory import pooled
-from rocstream.state.rows import Rows, extent_of
+from rocstream.state.rows import Rows
 
 _NO_COUNTERS = np.empty(0, np.int16)
 # While it may still grow, the table stays this many times larger than it must: few probes collide.
 _SPARE = 8
 _CACHE_LINE = 8  # in float64s: a weighted slot is padded to one, or half of them would span two
-_BINADE = 52  # the level at which a bin spans a power of two
 
 
 class BinTable:
     """One running histogram. Rows all have weights, or none has."""
 
     def __init__(self, options: Options) -> None:
-        self.extent = NO_SCORES
+        self.extent = np.array(NO_SCORES)
         self._options = options
         self._max_bins = options.max_bins
         self._edges: dict[str, Cuts] = {}
@@ -32,33 +31,20 @@ class BinTable:
         self._slots = np.empty((0, PLAIN_WIDTH))
         self._counters = _NO_COUNTERS
         self._centre = 0  # the key around which the counters lie
-        self._n_bins = 0
+        self.n_bins = 0
         self._limit = -1
 
-    def add(self, rows: Rows) -> None:
-        """Add complete rows."""
-        low, high = rows.extent or extent_of(rows.scores)
-        low, high = self.extent = min(self.extent[0], low), max(self.extent[1], high)
-        while len(rows):
-            if self._n_bins > self._limit:
-                self._rebuild(rows)
-            done, opened = add_rows(
-                rows.scores,
-                rows.classes,
-                rows.weights,
-                rows.counts,
-                self._cells(rows) if self._options.edges else None,
-                self._level,
-                self._window,
-                low >= 0 and high <= 1 and self._level <= _BINADE,
-                self._limit - self._n_bins,
-                self._slots,
-                self._counters,
-            )
-            self._n_bins += opened
-            if done == len(rows):
-                break
-            rows = rows[done:]
+    @property
+    def is_crowded(self) -> bool:
+        return self.n_bins > self._limit
+
+    def arguments(self, rows: Rows) -> tuple[Array | None, int, int, int, Array, Array, Array]:
+        """Make room, and give what the kernel needs to add these rows."""
+        if self.is_crowded:
+            self._rebuild(rows)
+        cells = self._cells(rows) if self._options.edges else None
+        room = self._limit - self.n_bins
+        return cells, self._level, self._window, room, self.extent, self._slots, self._counters
 
     def result(self) -> Histograms:
         bins = self._settled()
@@ -70,7 +56,7 @@ class BinTable:
         return abs(self._centre) - WINDOW // 2
 
     def _settled(self) -> Array:
-        return settle(self._slots, self._counters, self._window, self._n_bins)
+        return settle(self._slots, self._counters, self._window, self.n_bins)
 
     def _cells(self, rows: Rows) -> Array:
         edges, sign = self._options.edges or (), self._options.sign
@@ -89,7 +75,7 @@ class BinTable:
         elif old_level:
             self._level, self._centre, expected = old_level + 1, self._centre >> 1, self._max_bins
         else:
-            ahead = upcoming.scores[: 4 * self._max_bins]
+            ahead = _evaluated_scores(upcoming[: 4 * self._max_bins])
             sample = np.sort(np.concatenate([bins[:, SCORE], ahead]) if len(bins) else ahead)
             self._level, expected, self._centre = fitting_level(sample, self._max_bins)
             expected = self._max_bins if self._level else expected
@@ -104,7 +90,15 @@ class BinTable:
         if size != len(self._slots):
             width = PLAIN_WIDTH if upcoming.weights is None else _CACHE_LINE
             self._slots = pooled(size * width, np.float64).reshape(size, width)
-        self._n_bins = refill(bins, old_level, self._level, self._slots)
+        self.n_bins = refill(bins, old_level, self._level, self._slots)
+
+
+def _evaluated_scores(rows: Rows) -> Array:
+    if rows.pair is None:
+        return rows.scores
+    sure = (rows.classes == rows.pair[0]) | (rows.classes == rows.pair[1])
+    sure &= rows.scores == rows.scores
+    return rows.scores if sure.all() else rows.scores[sure]
 
 
 def _power_of_two(n: int) -> int:
