@@ -28,6 +28,12 @@ def from_bits(pattern: int) -> float:
 
 
 @helper
+def shift_down(value: int, places: int) -> int:
+    """A shift for what is not negative. Before AVX-512, vectors have no signed one."""
+    return np.int64(np.uint64(value) >> np.uint64(places))  # type: ignore[return-value]
+
+
+@helper
 def exact_key(score: float) -> int:
     pattern = bits(score)
     return -(pattern & _MAGNITUDE) if pattern < 0 else pattern
@@ -48,8 +54,16 @@ def fine_key(score: float) -> int:
 
 
 @helper
+def coarse_key(score: float, level: int) -> int:
+    """The key at a level above 0."""
+    key = fine_key(score)
+    sign = -1 if key < 0 else 0
+    return shift_down(key ^ sign, level - 1) ^ sign
+
+
+@helper
 def key_at(score: float, level: int) -> int:
-    return fine_key(score) >> (level - 1) if level else exact_key(score)
+    return coarse_key(score, level) if level else exact_key(score)
 
 
 @helper

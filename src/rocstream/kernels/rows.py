@@ -25,7 +25,7 @@ def classify(
         if valid is not None:
             present = valid[start : start + _BLOCK]
             for i in range(len(block)):
-                found[i] = found[i] if present[i] else UNLABELLED
+                found[i] = found[i] * present[i] + UNLABELLED * (1 - present[i])
         # Narrow counters keep more rows in a vector.
         negatives = positives = unlabelled = np.int16(0)
         for i in range(len(block)):

@@ -126,7 +126,8 @@ def _count_flagged(scores: Array, classes: Array, threshold: float) -> tuple[int
     # Both counts share a 32-bit lane, which keeps as many rows in a vector as the scores allow.
     both = np.int32(0)
     for i in range(len(scores)):
-        both = np.int32(both + ((0x10000 if classes[i] else 1) if scores[i] >= threshold else 0))
+        # A product, not a choice: without AVX-512 a load under a condition does not vectorise.
+        both = np.int32(both + (scores[i] >= threshold) * (1 + 0xFFFF * classes[i]))
     return both & 0xFFFF, both >> 16  # type: ignore[return-value]
 
 

@@ -8,7 +8,7 @@ left. A counter at zero, be it spent or never lent, sends the row to the table.
 
 import numpy as np
 
-from rocstream.kernels.grid import fine_key, key_at, unit_key
+from rocstream.kernels.grid import coarse_key, key_at, shift_down, unit_key
 from rocstream.kernels.jit import Array, helper, kernel, step
 from rocstream.kernels.layout import KEY, MASS, SCORE, SQUARES, WEIGHTED_WIDTH
 
@@ -49,7 +49,7 @@ def _place(key: int, window: int) -> int:
 
 @helper
 def _counter(key: int, window: int) -> int:
-    sign = key >> 63
+    sign = -1 if key < 0 else 0
     return 2 * (_place(key ^ sign, window) + (sign & WINDOW))
 
 
@@ -71,10 +71,11 @@ def _count_down(
     """Count the rows that have a live counter, and list the others in `missed`."""
     if probabilities:  # half the arithmetic, and a score of 1 finds no counter
         for i in range(len(scores)):
-            missed[i] = 2 * _place(unit_key(scores[i]) >> level, window) + classes[i]
+            key = shift_down(unit_key(scores[i]), level)
+            missed[i] = 2 * _place(key, window) + classes[i]
     else:
         for i in range(len(scores)):
-            missed[i] = _counter(fine_key(scores[i]) >> (level - 1), window) + classes[i]
+            missed[i] = _counter(coarse_key(scores[i], level), window) + classes[i]
     n_missed = 0
     for i in range(len(scores)):
         counter = missed[i]

@@ -84,9 +84,7 @@ class BinTable:
         self._limit = self._max_bins if size == largest else min(size // _SPARE, self._max_bins)
         plain = upcoming.weights is None and upcoming.counts is None
         if plain and self._level and not self._options.edges:
-            if self._counters is _NO_COUNTERS:
-                self._counters = pooled(N_COUNTERS, np.int16)
-            self._counters.fill(0)
+            self._counters = np.zeros(N_COUNTERS, np.int16)  # only the pages in use are touched
         if size != len(self._slots):
             width = PLAIN_WIDTH if upcoming.weights is None else _CACHE_LINE
             self._slots = pooled(size * width, np.float64).reshape(size, width)
