@@ -101,7 +101,10 @@ _FEATURES = {
 _THREADS = sorted({CORES, *(2**power for power in range(CORES.bit_length()))})
 
 RACES = [
-    *(Race("Parquet", types, Input(bits=bits), _HEADLINE) for bits, types in _TYPES.items()),
+    *(
+        Race("Parquet", types, Input(bits=bits), _HEADLINE, rounds=20)
+        for bits, types in _TYPES.items()
+    ),
     Race("Parquet", "zstd from Polars", Input(write=inputs.polars_zstd), _HEADLINE[:2]),
     Race("Parquet", "Numba held to AVX2", PLAIN, _HEADLINE, environment=_AVX2),
     Race(

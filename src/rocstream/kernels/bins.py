@@ -5,7 +5,7 @@ A stack of histograms is their bins end to end, the offset at which each starts,
 
 import numpy as np
 
-from rocstream.kernels.grid import fit, key_at, levels_to_drop
+from rocstream.kernels.grid import bits, fit, from_bits, key_at, levels_to_drop
 from rocstream.kernels.jit import Array, helper, kernel, routine
 from rocstream.kernels.layout import KEY, MASS, SCORE, SQUARES
 
@@ -32,18 +32,20 @@ def _pour(source: Array, i: int, out: Array, n: int) -> None:
 @routine
 def _coarsen(bins: Array, old_level: int, level: int, max_bins: int, out: Array) -> tuple[int, int]:
     """Write bins to `out` at the finest level from `level` that fits. Returns their number too."""
-    tags, keys = bins.view(np.int64), np.empty(len(bins), np.int64)
+    keys = np.empty(len(bins), np.int64)
     level = max(level, len(bins) > max_bins)
     for i in range(len(bins)):
         exact = old_level == 0 < level
-        keys[i] = key_at(bins[i, SCORE], level) if exact else tags[i, KEY] >> (level - old_level)
-    shift, out_tags, n = levels_to_drop(keys, max_bins), out.view(np.int64), 0
+        keys[i] = (
+            key_at(bins[i, SCORE], level) if exact else bits(bins[i, KEY]) >> (level - old_level)
+        )
+    shift, n = levels_to_drop(keys, max_bins), 0
     for i in range(len(bins)):
         if i and keys[i] >> shift == keys[i - 1] >> shift:
             _pour(bins, i, out, n - 1)
         else:
             _copy(bins, i, out, n)
-            out_tags[n, KEY] = keys[i] >> shift
+            out[n, KEY] = from_bits(keys[i] >> shift)
             n += 1
     return n, level + shift
 
@@ -51,12 +53,11 @@ def _coarsen(bins: Array, old_level: int, level: int, max_bins: int, out: Array)
 @routine
 def _unite(first: Array, second: Array, out: Array) -> int:
     """Write the bins of two histograms of one level to `out`, in order."""
-    mine, theirs = first.view(np.int64), second.view(np.int64)
     i = j = n = 0
     while i < len(first) or j < len(second):
-        if j == len(second) or (i < len(first) and mine[i, KEY] <= theirs[j, KEY]):
+        if j == len(second) or (i < len(first) and bits(first[i, KEY]) <= bits(second[j, KEY])):
             _copy(first, i, out, n)
-            if j < len(second) and mine[i, KEY] == theirs[j, KEY]:
+            if j < len(second) and bits(first[i, KEY]) == bits(second[j, KEY]):
                 _pour(second, j, out, n)
                 j += 1
             i += 1
@@ -124,10 +125,10 @@ def _runs(
         n += (keys[i] ^ keys[i - 1]) >> shift != 0
     ends[n] = len(run)
     n += len(run) > 0
-    tags, first = out.view(np.int64), 0
+    first = 0
     for b in range(n):
         last = ends[b]
-        tags[b, KEY] = keys[first] >> shift
+        out[b, KEY] = from_bits(keys[first] >> shift)
         out[b, SCORE] = run[first] + 0.0 if run[first] == run[last - 1] else np.nan
         for column in range(MASS, out.shape[1]):
             out[b, column] = 0.0

@@ -40,13 +40,12 @@ def fold(
     """
     classes, scratch = np.empty(BLOCK, np.uint8), scratch_for_sums()
     keys, missed = np.empty(BLOCK, np.int64), np.empty(BLOCK, np.uint32)
-    ends = np.empty(2, scores.dtype)
     done = opened = detour = 0
     while done < len(scores) and opened <= room:
         stop = done + min(BLOCK, len(slots) // 4)
         block = scores[done:stop]
         sides = classes[: len(block)]
-        low, high = block_extent(block, ends)
+        low, high = block_extent(block)
         if not read_pair(labels[done:stop], pair, sides) or math.isnan(low) or math.isnan(high):
             break
         extent[0], extent[1] = min(extent[0], low), max(extent[1], high)

@@ -7,7 +7,7 @@ Each further level drops one bit, which joins neighbours. Every bin is closed at
 
 import numpy as np
 
-from rocstream.kernels.jit import Array, helper, kernel, routine
+from rocstream.kernels.jit import Array, helper, kernel, recast, routine
 
 _MAGNITUDE = 0x7FFF_FFFF_FFFF_FFFF
 _HALF = 0x3FE0_0000_0000_0000
@@ -19,12 +19,12 @@ _SHIFT = 52 << 51
 
 @helper
 def bits(value: float) -> int:
-    return np.float64(value).view(np.int64)  # type: ignore[return-value]
+    return recast(np.float64(value))  # type: ignore[no-any-return]
 
 
 @helper
 def from_bits(pattern: int) -> float:
-    return np.int64(pattern).view(np.float64)
+    return recast(np.int64(pattern))  # type: ignore[no-any-return]
 
 
 @helper

@@ -11,7 +11,7 @@ from typing import Any, TypeAlias, TypeVar, cast
 
 import numba
 import numpy as np
-from numba.extending import overload, register_jitable
+from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 Array: TypeAlias = NDArray[Any]
@@ -22,33 +22,46 @@ _REORDER = {"reassoc", "contract"}
 _COMPILING = Lock()
 
 
+def _callee(function: F, **options: Any) -> F:
+    callee = numba.njit(
+        error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True, **options
+    )(function)
+    # Numba would compile it once more for each constant that an argument starts out as.
+    resolve = callee.get_call_template
+    callee.get_call_template = lambda args, named: resolve(
+        tuple(map(numba.types.unliteral, args)), named
+    )
+    return cast(F, callee)
+
+
 def helper(function: F) -> F:
     """A function for kernels to call, whose arithmetic happens in the order written."""
     # Inlined, since a loop with a call in it does not vectorise.
-    jit = register_jitable(error_model="numpy", fastmath={"contract"}, forceinline=True)
-    return cast(F, jit(function))
+    return _callee(function, fastmath={"contract"}, forceinline=True, _nrt=False)
 
 
 def routine(function: F) -> F:
     """A helper with loops of its own, whose sums and products may be reordered."""
-    return cast(F, register_jitable(error_model="numpy", fastmath=_REORDER)(function))
+    return _callee(function, fastmath=_REORDER, _nrt=True)
 
 
 def step(function: F) -> F:
     """A routine that runs for each block. It allocates nothing, and so counts no references."""
     # Counting them is atomic, and took a sixth of the hot loop's time.
-    return cast(F, register_jitable(error_model="numpy", fastmath=_REORDER, _nrt=False)(function))
+    return _callee(function, fastmath=_REORDER, _nrt=False)
 
 
-def as_integers(floats: Array) -> Array:
-    """The same memory as integers of the same width."""
-    return floats.view(f"i{floats.itemsize}")
+@intrinsic  # type: ignore[untyped-decorator]
+def recast(_: Any, value: Any) -> Any:
+    """A float's bits as an integer of the same width, or the other way round."""
+    kind = getattr(
+        numba, ("int" if isinstance(value, numba.types.Float) else "float") + str(value.bitwidth)
+    )
 
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.bitcast(args[0], context.get_value_type(kind))
 
-@overload(as_integers)
-def _compile_as_integers(floats):  # type: ignore[no-untyped-def]  # Numba compares signatures
-    kind = np.int64 if floats.dtype.bitwidth == 64 else np.int32
-    return lambda floats: floats.view(kind)
+    return kind(value), generate
 
 
 def kernel(*writes: str) -> Callable[[F], F]:
@@ -86,7 +99,9 @@ def _compile(function: Any, args: tuple[Any, ...], writes: tuple[str, ...]) -> A
     twin.__name__ = twin.__qualname__ = f"{function.__name__}_{stamp:08x}"
 
     def build(*, cached: bool, reset: bool = False) -> Any:
-        dispatcher = numba.njit(cache=cached, nogil=True, error_model="numpy")(twin)
+        dispatcher = numba.njit(
+            cache=cached, nogil=True, error_model="numpy", no_cfunc_wrapper=True
+        )(twin)
         if reset:
             dispatcher.recompile()
         dispatcher.compile(signature)

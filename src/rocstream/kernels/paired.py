@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from rocstream.kernels.grid import key_at
+from rocstream.kernels.grid import bits, from_bits, key_at
 from rocstream.kernels.jit import Array, kernel, step
 from rocstream.kernels.layout import KEY
 from rocstream.kernels.sums import logit_losses, probability_losses
@@ -19,13 +19,13 @@ _BLOCK = 512
 
 @kernel("slots")
 def fill_regions(entries: Array, offsets: Array, regions: Array, slots: Array) -> None:
-    tags, keys = slots.view(np.int64), entries.view(np.int64)
+    tags, keys = slots.view(np.float64), entries.view(np.float64)
     for slot in range(len(slots)):
-        tags[slot, KEY] = EMPTY
+        tags[slot, KEY] = from_bits(EMPTY)
     for group in range(len(regions)):
         first, mask, level = regions[group, 0], regions[group, 1], regions[group, 2]
         for i in range(offsets[group], offsets[group + 1]):
-            slot = find_slot(tags, keys[i, KEY], level, first, mask)
+            slot = find_slot(tags, bits(keys[i, KEY]), level, first, mask)
             for column in range(tags.shape[1]):
                 tags[slot, column] = keys[i, column]
 
@@ -44,7 +44,7 @@ def _influences(
     out: Array,
 ) -> int:
     """Fill `out` with each row's four influences and its cost step. Returns the unknown rows."""
-    tags, unknown = slots.view(np.int64), 0
+    tags, unknown = slots.view(np.float64), 0
     first, mask, level = regions[0, 0], regions[0, 1], regions[0, 2]
     for i in range(len(scores)):
         own_level = level if groups is None else regions[groups[start + i], 2]
@@ -54,7 +54,7 @@ def _influences(
             group = groups[start + i]
             first, mask, level = regions[group, 0], regions[group, 1], regions[group, 2]
         slot = find_slot(tags, keys[i], level, first, mask)
-        unknown += tags[slot, KEY] == EMPTY
+        unknown += bits(tags[slot, KEY]) == EMPTY
         out[0, i] = slots[slot, AUC_INFLUENCE + classes[i]]
         out[1, i] = slots[slot, AP_INFLUENCE + classes[i]]
         out[4, i] = slots[slot, COST_STEP]

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from rocstream.kernels.jit import Array, as_integers, kernel, routine, step
+from rocstream.kernels.jit import Array, helper, kernel, recast, step
 from rocstream.kernels.layout import NEGATIVE, POSITIVE, UNLABELLED
 
 _BLOCK = 16_384
@@ -57,28 +57,27 @@ def mark_used(codes: Array, n_codes: int) -> Array:
     return used
 
 
-@routine
-def block_extent(values: Array, ends: Array) -> tuple[float, float]:
-    """The least and the greatest of some floats, of which one is NaN if any is.
-
-    `ends` is room for two of them.
-    """
+@step
+def block_extent(values: Array) -> tuple[float, float]:
+    """The least and the greatest of some floats, of which one is NaN if any is."""
     # The minimum of their bit patterns vectorises, where that of floats cannot.
-    patterns = as_integers(values)
-    kind, limits = patterns.dtype.type, np.iinfo(patterns.dtype)
-    sign, magnitude = limits.bits - 1, limits.max
-    low, high = kind(magnitude), kind(~magnitude)
-    for i in range(len(patterns)):
-        ordered = kind(patterns[i] ^ ((patterns[i] >> sign) & magnitude))
-        low, high = min(low, ordered), max(high, ordered)
-    for end, ordered in enumerate((low, high)):
-        as_integers(ends)[end] = ordered ^ ((ordered >> sign) & magnitude)
-    return ends[0] + 0.0, ends[1] + 0.0
+    low = high = _in_order(recast(values[0]))
+    for i in range(len(values)):
+        ordered = _in_order(recast(values[i]))
+        low, high = ordered if ordered < low else low, ordered if ordered > high else high
+    return recast(_in_order(low)) + 0.0, recast(_in_order(high)) + 0.0
+
+
+@helper
+def _in_order(pattern: int) -> int:
+    """Flips the magnitude of a negative float's bits, and back."""
+    kind = type(pattern)
+    return kind(pattern ^ np.iinfo(kind).max) if pattern < 0 else pattern
 
 
 @kernel()
 def find_extent(values: Array) -> tuple[float, float]:
-    return block_extent(values, np.empty(2, values.dtype)) if len(values) else (np.inf, -np.inf)
+    return block_extent(values) if len(values) else (np.inf, -np.inf)
 
 
 @step

@@ -8,7 +8,7 @@ left. A counter at zero, be it spent or never lent, sends the row to the table.
 
 import numpy as np
 
-from rocstream.kernels.grid import coarse_key, key_at, shift_down, unit_key
+from rocstream.kernels.grid import bits, coarse_key, from_bits, key_at, shift_down, unit_key
 from rocstream.kernels.jit import Array, helper, kernel, step
 from rocstream.kernels.layout import KEY, MASS, SCORE, SQUARES, WEIGHTED_WIDTH
 
@@ -34,10 +34,13 @@ def _first_probe(key: int, level: int) -> int:
 
 
 @helper
-def find_slot(tags: Array, key: int, level: int, first: int, mask: int) -> int:
+def find_slot(slots: Array, key: int, level: int, first: int, mask: int) -> int:
     """The slot that holds `key`, or else the empty one where it belongs, from `first` on."""
     slot = _first_probe(key, level) & mask
-    while tags[np.uint64(first + slot), KEY] != key and tags[np.uint64(first + slot), KEY] != EMPTY:
+    while True:
+        held = bits(slots[np.uint64(first + slot), KEY])
+        if held == key or held == EMPTY:  # noqa: SIM109
+            break
         slot = (slot + (_scramble(~key) | 1)) & mask
     return np.uint64(first + slot)  # type: ignore[return-value]
 
@@ -120,7 +123,7 @@ def count_block(
     `cells` gives each row's bin where edges are fixed. Returns the number of new bins, and of the
     ties that took the slow way.
     """
-    tags, mask = slots.view(np.int64), len(slots) - 1
+    mask = len(slots) - 1
     if weights is None and counts is None and route != BY_TABLE:
         unit = route == BY_UNIT_COUNTER
         n_missed = _count_down(scores, classes, level, window, unit, counters, missed)
@@ -132,7 +135,7 @@ def count_block(
         n_missed = 0
         for i in range(len(scores)):
             slot = missed[i]
-            if (tags[slot, KEY] == keys[i]) & (not abs(slots[slot, SCORE] - scores[i]) > 0):
+            if (bits(slots[slot, KEY]) == keys[i]) & (not abs(slots[slot, SCORE] - scores[i]) > 0):
                 _add_mass(slots, slot, classes[i], weights, counts, start + i)
             else:
                 missed[np.uint64(n_missed)] = i
@@ -142,9 +145,9 @@ def count_block(
         row = missed[i]
         score = np.float64(scores[row]) + 0.0
         key = key_at(score, level) if cells is None else int(cells[start + row])
-        slot = find_slot(tags, key, level, 0, mask)
-        if tags[slot, KEY] == EMPTY:
-            tags[slot, KEY], slots[slot, SCORE] = key, score
+        slot = find_slot(slots, key, level, 0, mask)
+        if bits(slots[slot, KEY]) == EMPTY:
+            slots[slot, KEY], slots[slot, SCORE] = from_bits(key), score
             for column in range(MASS, SQUARES if weights is None else WEIGHTED_WIDTH):
                 slots[slot, column] = 0.0
             opened += 1
@@ -164,15 +167,13 @@ def count_block(
 @kernel()
 def settle(slots: Array, counters: Array, window: int, n_bins: int) -> Array:
     """The table's bins, in no order, less the credit that their counters have not used."""
-    tags = slots.view(np.int64)
     bins = np.empty((n_bins, min(slots.shape[1], WEIGHTED_WIDTH)))
-    copies = bins.view(np.int64)
     n = 0
     for slot in range(len(slots)):
-        key = tags[slot, KEY]
+        key = bits(slots[slot, KEY])
         if key != EMPTY:
             for column in range(bins.shape[1]):
-                copies[n, column] = tags[slot, column]
+                bins[n, column] = slots[slot, column]
             if len(counters):
                 for side in range(2):
                     bins[n, MASS + side] -= counters[_counter(key, window) + side]
@@ -183,18 +184,17 @@ def settle(slots: Array, counters: Array, window: int, n_bins: int) -> Array:
 @kernel("slots")
 def refill(bins: Array, old_level: int, level: int, slots: Array) -> int:
     """Clear a table and put bins in, at their own or a coarser level. Returns the slots in use."""
-    tags, old_keys = slots.view(np.int64), bins.view(np.int64)
     for slot in range(len(slots)):
-        tags[slot, KEY] = EMPTY
+        slots[slot, KEY] = from_bits(EMPTY)
     opened = 0
     for i in range(len(bins)):
-        key = old_keys[i, KEY]
+        key = bits(bins[i, KEY])
         if level != old_level:
             key = key >> (level - old_level) if old_level else key_at(bins[i, SCORE], level)
-        slot = find_slot(tags, key, level, 0, len(tags) - 1)
-        fresh = tags[slot, KEY] == EMPTY
+        slot = find_slot(slots, key, level, 0, len(slots) - 1)
+        fresh = bits(slots[slot, KEY]) == EMPTY
         opened += fresh
-        tags[slot, KEY], slots[slot, SCORE] = key, bins[i, SCORE] if fresh else np.nan
+        slots[slot, KEY], slots[slot, SCORE] = from_bits(key), bins[i, SCORE] if fresh else np.nan
         for column in range(MASS, bins.shape[1]):
             slots[slot, column] = bins[i, column] + (0.0 if fresh else slots[slot, column])
     return opened
