@@ -24,7 +24,7 @@ def table_of(shape, n=300_000, **keywords):
 
 
 def assert_exact(e, table, weights=None):
-    y, p = table["label"].to_numpy(), table["score"].to_numpy()
+    y, p = table["label"].to_numpy(), table["score"].to_numpy().astype(float)
     assert e.roc_auc() == approx(roc_auc_score(y, p, sample_weight=weights), abs=1e-12)
     expected = average_precision_score(y, p, sample_weight=weights)
     assert e.average_precision() == approx(expected, abs=1e-12)

@@ -28,8 +28,8 @@ def test_one_pass_is_close_and_knows_it(shape, dtype):
     table, y, p = table_of(shape, dtype=dtype)
     e = rs.evaluate_stream(table, tolerance=None)
     for estimate, exact in [
-        (e.roc_auc(), metrics.roc_auc_score(y, p)),
-        (e.average_precision(), metrics.average_precision_score(y, p)),
+        (e.roc_auc(), metrics.roc_auc_score(y, p.astype(float))),
+        (e.average_precision(), metrics.average_precision_score(y, p.astype(float))),
     ]:
         low, high = estimate.error_bounds
         assert low - 1e-12 <= exact <= high + 1e-12

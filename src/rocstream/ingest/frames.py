@@ -100,7 +100,8 @@ def _read_stream(reader: pa.RecordBatchReader) -> Iterator[pa.RecordBatch]:
 def _to_table(frame: Any, request: Request, origin: str) -> tuple[pa.Table, frozenset[str]]:
     """Only the wanted columns: the others may be slow or impossible to convert."""
     if isinstance(frame, pa.RecordBatch | pa.Table):
-        return pa.table(frame.select(list(request.select(frame.schema.names, origin)))), frozenset()
+        wanted = frame.select(list(request.select(frame.schema.names, origin)))
+        return pa.Table.from_arrays(wanted.columns, schema=wanted.schema), frozenset()
     labels = list(frame if isinstance(frame, Mapping) else frame.columns)
     names = [str(label) for label in labels]
     columns, narrow = {}, set()

@@ -33,7 +33,7 @@ def _pour(source: Array, i: int, out: Array, n: int) -> None:
 def _coarsen(bins: Array, old_level: int, level: int, max_bins: int, out: Array) -> tuple[int, int]:
     """Write bins to `out` at the finest level from `level` that fits. Returns their number too."""
     keys = np.empty(len(bins), np.int64)
-    level = max(level, len(bins) > max_bins)
+    level = max(level, 1) if len(bins) > max_bins else level
     for i in range(len(bins)):
         exact = old_level == 0 < level
         keys[i] = (

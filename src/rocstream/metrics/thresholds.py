@@ -53,9 +53,13 @@ def measure_at(view: View, formula: Callable[[Confusion], Estimate], threshold: 
     if threshold is None or nearest.threshold == threshold:
         return estimate
     flagged = int((view.edges[0] >= view.internal(threshold)).sum())
-    tp, fp, fn, tn = (cell[flagged : flagged + 2].tolist() for cell in _binned(view))
+    # A trace of the bin stays on either side, so that a measure has a limit where it is undefined.
+    tp, fp, fn, tn = (
+        (ends + 1e-100 * np.ptp(ends)).tolist()
+        for ends in (cell[flagged : flagged + 2] for cell in _binned(view))
+    )
     corners = (Confusion(threshold, tp[i], fp[j], fn[i], tn[j]) for i in (0, 1) for j in (0, 1))
-    values = [value for value in map(formula, corners) if not math.isnan(value)]
+    values = [round(value, 40) for value in map(formula, corners) if not math.isnan(value)]
     if not values:
         return estimate
     return view.estimate(values[0] if math.isnan(estimate) else estimate, min(values), max(values))
