@@ -1,5 +1,7 @@
 """The command line. Commands import the library when they run, so that `--help` is quick."""
 
+import atexit
+import gc
 import os
 import sys
 import traceback
@@ -50,6 +52,9 @@ def main() -> None:
     """Run the command line, and exit with its status."""
     # Nothing here multiplies matrices, and idle BLAS threads spin on the cores that we need.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Importing Numba makes many objects and no garbage, so collect seldom, and not at exit.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     if isinstance(sys.stdout, TextIOWrapper):  # a name that the terminal cannot spell is no error
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

@@ -10,7 +10,7 @@ import pyarrow as pa
 from rocstream.errors import CellError, InputError, printable, quote
 
 # Large enough that Python's share of a batch is small, and small enough to stay in the cache.
-BATCH_ROWS = 1 << 18
+BATCH_ROWS = 1 << 17
 
 
 @dataclass(slots=True)
