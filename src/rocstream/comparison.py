@@ -10,7 +10,7 @@ import pyarrow as pa
 from rocstream.errors import InputError, choose, printable
 from rocstream.evaluation import Evaluation, SliceMap
 from rocstream.metrics import paired, rules, wording
-from rocstream.metrics.estimate import Estimate, finite, undefined
+from rocstream.metrics.estimate import Estimate, finite_values, undefined
 from rocstream.metrics.intervals import Band
 from rocstream.metrics.measures import SUMMARY
 from rocstream.metrics.paired import PAIRED, Difference, Spreads
@@ -82,10 +82,7 @@ class Comparison(Mapping[str, Evaluation]):
 
     def summary(self) -> dict[str, Any]:
         """Each model's summary and the overall differences, as data that `json.dumps` takes."""
-        differences = [
-            {name: finite(v) if isinstance(v, float) else v for name, v in row.items()}
-            for row in self._rows(0.95)
-        ]
+        differences = [finite_values(row) for row in self._rows(0.95)]
         models = {name: evaluation.summary() for name, evaluation in self.items()}
         return {"models": models, "differences": differences}
 

@@ -13,7 +13,7 @@ from rocstream.errors import printable
 from rocstream.evaluation import Evaluation
 from rocstream.metrics import thresholds, wording
 from rocstream.metrics.advice import direction_hint
-from rocstream.metrics.estimate import finite
+from rocstream.metrics.estimate import finite, finite_values
 from rocstream.metrics.measures import SUMMARY
 from rocstream.metrics.rules import Verdict
 from rocstream.metrics.wording import count, number
@@ -61,10 +61,7 @@ def extras(result: Evaluation | Comparison, intervals: bool) -> dict[str, Any]:
     """What the JSON holds beside the summary."""
     found: dict[str, Any] = {}
     if result.slices:
-        found["slices"] = [
-            {name: finite(v) if isinstance(v, float) else v for name, v in row.items()}
-            for row in result.to_table().to_pylist()
-        ]
+        found["slices"] = [finite_values(row) for row in result.to_table().to_pylist()]
     if intervals and isinstance(result, Evaluation):
         found["confidence_intervals"] = {
             name: [finite(interval.low), finite(interval.high)]

@@ -44,9 +44,7 @@ class Distribution:
 
     @cached_property
     def n(self) -> float:
-        """The number of equally weighted rows that would be as informative."""
-        squares = self.view.state.overall.cells[0, :, 2:].sum()
-        return float(ratio(self.view.total, squares) * self.view.total)
+        return self.view.effective_rows
 
     def edges(self, beside: "Distribution") -> tuple[Array, Array]:
         """The bins' edges in the narrower type of the two: float32 0.1 has not drifted from 0.1."""

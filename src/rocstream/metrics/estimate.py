@@ -1,6 +1,7 @@
 """Numbers that know their own error."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -95,6 +96,11 @@ def too_wide(low: float | Array, high: float | Array) -> Any:
     # Enrichment can be in the hundreds, so above 1 the limit is relative.
     half = (high - low) / 2
     return (half > MAX_HALF_WIDTH) & (half > MAX_HALF_WIDTH * high)
+
+
+def finite_values(row: Mapping[str, Any]) -> dict[str, Any]:
+    """A row that `json.dumps` takes, with None for each float that is not finite."""
+    return {name: finite(v) if isinstance(v, float) else v for name, v in row.items()}
 
 
 def finite(value: float) -> float | None:

@@ -58,8 +58,8 @@ def interval(
 ) -> Interval:
     measure, z = measures.look_up(name, parameters), z_score(level)
     draws, seed = whole_number("draws", draws, 10), whole_number("seed", seed, 0)
-    value, squares = measure.compute(view, **parameters), view.state.overall.cells[..., 2:].sum()
-    if math.isnan(value) or not 1e-290 < squares < 1e290:
+    value = measure.compute(view, **parameters)
+    if math.isnan(value) or not 1e-290 < view.squares < 1e290:
         reason = value.reason or "the weights are too extreme to square; scale them toward 1"
         return Interval(value, math.nan, math.nan, math.nan, level, "none", reason)
     if name in ("roc_auc", "gini") and parameters.get("max_fpr") in (None, 1):
@@ -81,7 +81,7 @@ def interval(
     if math.isnan(low + high) and not math.isinf(value):
         return Interval(value, math.nan, math.nan, math.nan, level, method, TOO_FEW_ROWS)
     if high == 0 and name in ("log_loss", "brier", "ece"):  # no miss yet, which proves little
-        high = float(wilson(0.0, view.total / squares * view.total, z)[1])
+        high = float(wilson(0.0, view.effective_rows, z)[1])
     low, high = np.clip([min(low, value), max(high, value)], *measure.limits).tolist()
     return Interval(value, low, high, stderr, level, method)
 
@@ -152,8 +152,7 @@ def _mean(view: View, name: str, value: float, level: float) -> Spread:
 
     variance = influence.variance(view, influence.of_mean(view, name))
     stderr = math.sqrt(variance) if 0 <= variance < math.inf else math.nan
-    squares = view.state.overall.cells[0, :, 2:].sum()
-    half = -stdtrit(view.total / squares * view.total - 1, (1 - level) / 2) * stderr
+    half = -stdtrit(view.effective_rows - 1, (1 - level) / 2) * stderr
     if name in ("mean_score", "brier_skill") or not value:
         return value - half, value + half, stderr
     # These are positive and skewed, so the interval is symmetric on the log scale.

@@ -9,7 +9,7 @@ from typing import Any, Protocol
 
 from rocstream.errors import InputError, choose, printable, quote
 from rocstream.metrics import measures
-from rocstream.metrics.estimate import TOO_FEW_ROWS, Estimate
+from rocstream.metrics.estimate import TOO_FEW_ROWS, Estimate, finite_values
 from rocstream.metrics.intervals import interval
 from rocstream.metrics.table import ROW_COUNTS, row_counts
 from rocstream.metrics.view import View
@@ -87,9 +87,7 @@ class Verdict:
 
     def to_dict(self) -> dict[str, Any]:
         """Data that `json.dumps` takes."""
-        outcomes = [
-            vars(o) | {"value": o.value if math.isfinite(o.value) else None} for o in self.outcomes
-        ]
+        outcomes = [finite_values(vars(outcome)) for outcome in self.outcomes]
         return {"passed": self.passed, "outcomes": outcomes}
 
 

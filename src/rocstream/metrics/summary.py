@@ -4,8 +4,8 @@ import math
 from typing import Any
 
 from rocstream.kernels.layout import CLIPPED
-from rocstream.metrics import confusion, measures, thresholds
-from rocstream.metrics.estimate import finite
+from rocstream.metrics import measures, thresholds
+from rocstream.metrics.estimate import finite, finite_values
 from rocstream.metrics.table import row_counts
 from rocstream.metrics.view import View
 
@@ -64,10 +64,4 @@ def scalars(view: View, prefix: str) -> dict[str, float]:
 def _confusions(view: View) -> list[dict[str, Any]]:
     columns = thresholds.columns(view, thresholds.shown_thresholds(view))
     rows = zip(*(column.tolist() for column in columns.values()), strict=True)
-    return [
-        {
-            name: value if name in confusion.Cells._fields else finite(value)
-            for name, value in zip(columns, row, strict=True)
-        }
-        for row in rows
-    ]
+    return [finite_values(dict(zip(columns, row, strict=True))) for row in rows]

@@ -52,7 +52,7 @@ def measure_at(view: View, formula: Callable[[Confusion], Estimate], threshold: 
     estimate = formula(nearest)
     if threshold is None or nearest.threshold == threshold:
         return estimate
-    flagged = int((view.edges[0] >= view.internal(threshold)).sum())
+    flagged = int(_bins_above(view, view.internal(threshold)))
     # A trace of the bin stays on either side, so that a measure has a limit where it is undefined.
     tp, fp, fn, tn = (
         (ends + 1e-100 * np.ptp(ends)).tolist()
@@ -75,9 +75,8 @@ def _nearest(view: View, wanted: Array, squares: bool = False) -> tuple[Array, C
     if known.all():
         return wanted, Cells(*(cell[place] for cell in cells))
 
-    # Counting from the top, `flagged` bins lie wholly at or above the threshold.
     low, high = view.edges
-    flagged = len(low) - low[::-1].searchsorted(scores)
+    flagged = _bins_above(view, scores)
     below_low, below_high = np.append(low, -np.inf)[flagged], np.append(high, -np.inf)[flagged]
     straddled = ~known & ((scores < below_high) | (below_high == np.inf))
     with np.errstate(invalid="ignore"):  # edges may be infinite
@@ -96,8 +95,7 @@ def points(view: View) -> tuple[Array, Cells]:
         return thresholds, cells
     declared, extra = _declared(view)
     scores = round_to(declared * view.options.sign, view.precision)[::-1]
-    low, high = view.edges
-    above = len(low) - low[::-1].searchsorted(scores)
+    above, high = _bins_above(view, scores), view.edges[1]
     inside = scores < np.append(high, -np.inf)[above]
     merged = [
         np.insert(own, above[inside] + 1, more[::-1][inside]) if inside.any() else own
@@ -185,6 +183,12 @@ def _expected_cost(
 def _confusion(view: View, thresholds: Array, cells: Cells, place: int) -> Confusion:
     kind = float if view.state.weighted else int
     return Confusion(float(thresholds[place]), *(kind(cell[place]) for cell in cells))
+
+
+def _bins_above(view: View, scores: Any) -> Any:
+    """How many bins lie wholly at or above each score."""
+    low = view.edges[0]
+    return len(low) - low[::-1].searchsorted(scores)
 
 
 def _binned(view: View, squares: bool = False) -> Cells:

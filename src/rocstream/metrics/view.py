@@ -9,7 +9,7 @@ from rocstream.kernels.areas import binned_areas
 from rocstream.kernels.grid import bin_edges
 from rocstream.kernels.jit import Array
 from rocstream.kernels.layout import KEY, MASS, SCORE, SQUARES
-from rocstream.metrics.counts import Counts
+from rocstream.metrics.counts import Counts, ratio
 from rocstream.metrics.estimate import Estimate, bounded
 from rocstream.options import Options
 from rocstream.state.cuts import Cuts
@@ -45,6 +45,16 @@ class View:
     @property
     def total(self) -> float:
         return sum(self.weights)
+
+    @property
+    def squares(self) -> float:
+        """The sum of the squared weights."""
+        return float(self.state.overall.cells[0, :, 2:].sum())
+
+    @property
+    def effective_rows(self) -> float:
+        """The number of equally weighted rows that would be as informative."""
+        return float(ratio(self.total, self.squares) * self.total)
 
     @property
     def extent(self) -> tuple[float, float]:

@@ -10,14 +10,13 @@ from rocstream.metrics import drift, measures, rules, thresholds
 from rocstream.metrics.estimate import Estimate
 from rocstream.metrics.intervals import interval
 from rocstream.metrics.rules import Outcome, Rule, Uncertain
-from rocstream.metrics.table import row_counts
+from rocstream.metrics.table import ROW_COUNTS, row_counts
 from rocstream.metrics.view import View
 from rocstream.metrics.wording import number
 from rocstream.monitor.reference import LABEL_FREE, Reference
 from rocstream.monitor.table import AT_THRESHOLD
 from rocstream.monitor.window import Window
 from rocstream.options import Options
-from rocstream.state.groups import zero_sums
 
 # Every window is another chance of a false alarm, so intervals are far wider than a gate's.
 LEVEL = 0.998
@@ -44,10 +43,9 @@ def default_rules(options: Options, reference: Reference) -> list[str]:
 def parse_rules(texts: Iterable[str], options: Options) -> list[Rule]:
     """Rules on windows, refused at once if they name what no window has."""
     parsed = [Rule.parse(text) for text in texts]
-    counts = row_counts(zero_sums(1, options))
     for rule in parsed:
         sliced, name = rule.min_positives is not None, quote(rule.text)
-        choose("metric", rule.metric, [*_OWN, *measures.MEASURES, *counts])
+        choose("metric", rule.metric, [*_OWN, *measures.MEASURES, *ROW_COUNTS])
         if sliced and (not options.by or rule.difference or rule.metric in (*_OWN, *LABEL_FREE)):
             raise InputError(
                 f"The rule {name} cannot be judged in every slice. That takes a measure of "
@@ -79,8 +77,7 @@ class Case:
     def judge(self, rule: Rule) -> list[Outcome]:
         """The outcomes that have a value. There are none while it is too early to tell."""
         # Only a rule that allows for sampling error can be trusted on part of a window.
-        on_evidence = rule.end is not None and rule.level(2) > rules.LEVEL
-        if not self.closed and (rule.metric == "volume_ratio" or not on_evidence):
+        if not self.closed and (rule.metric == "volume_ratio" or not rule.needs_evidence):
             return []
         try:
             found = self._outcomes(rule)
