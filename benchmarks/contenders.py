@@ -14,7 +14,7 @@ from harness import CORES
 from oracle import AREAS, LOSSES
 
 import rocstream as rs
-from rocstream.ingest.batch import BATCH_ROWS
+from rocstream.columns.batch import BATCH_ROWS
 
 DRAWS = 1000
 

@@ -12,7 +12,7 @@ from pytest import approx
 from sklearn.metrics import roc_auc_score
 
 import rocstream as rs
-from rocstream.state.table import BinTable
+from rocstream.accumulate.bin_table import BinTable
 
 GOOD = {"label": [0, 1, 0, 1], "score": [0.1, 0.4, 0.5, 0.8]}
 

@@ -63,8 +63,8 @@ def test_many_cold_starts_share_a_cache_that_survives_damage(tmp_path):
 def test_kernels_stay_in_bounds(tmp_path):
     chosen = "sorting_and_hashing or exact_sort or counter_that or leave_the or declared_thresholds"
     chosen += " or one_shot_source or mixed_float or unlabelled_rows or each_segment"
-    names = ["properties", "stream", "compare", "exact", "labels", "measures"]
-    files = [f"tests/test_{name}.py" for name in names]
+    names = ["properties", "evaluating", "comparison", "exact", "labels", "measures"]
+    files = [next(ROOT.glob(f"tests/**/test_{name}.py")) for name in names]
     subprocess.run(
         [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", *files, "-k", chosen],
         cwd=ROOT,
@@ -121,7 +121,7 @@ def test_a_wheel_runs_where_nothing_is_writable(tmp_path):
     install = ["install", "-q", "--no-deps", "--no-compile", "--no-build-isolation", "--target"]
     subprocess.run([sys.executable, "-m", "pip", *install, site, source], check=True)
     assert (site / "rocstream" / "py.typed").exists()
-    assert list((site / "rocstream" / "report").rglob("*.html*"))
+    assert list((site / "rocstream" / "present" / "report").rglob("*.html*"))
     # A file where each cache folder would go stops even root.
     (site / "rocstream" / "kernels" / "__pycache__").touch()
     nowhere = {"HOME": os.devnull, "XDG_CACHE_HOME": os.devnull, "NUMBA_CACHE_DIR": ""}

@@ -12,6 +12,7 @@ from rocstream.errors import InputError, RocstreamError
 
 if TYPE_CHECKING:
     from rocstream.comparison import Comparison
+    from rocstream.evaluating import evaluate_stream
     from rocstream.evaluation import Evaluation, load
     from rocstream.evaluator import Evaluator, evaluate, merge
     from rocstream.metrics.confusion import Confusion
@@ -19,7 +20,6 @@ if TYPE_CHECKING:
     from rocstream.metrics.estimate import Estimate, Interval
     from rocstream.monitor import Monitor
     from rocstream.paired import compare
-    from rocstream.stream import evaluate_stream
 
 __version__ = "0.1.0"
 __all__ = [
@@ -52,7 +52,7 @@ _HOMES = {
     "Monitor": "monitor",
     "compare": "paired",
     "evaluate": "evaluator",
-    "evaluate_stream": "stream",
+    "evaluate_stream": "evaluating",
     "load": "evaluation",
     "merge": "evaluator",
 }

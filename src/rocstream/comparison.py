@@ -7,14 +7,16 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from rocstream import gates
 from rocstream.errors import InputError, choose, printable
 from rocstream.evaluation import Evaluation, SliceMap
-from rocstream.metrics import paired, rules, wording
+from rocstream.inference import paired
+from rocstream.inference.intervals import Band
+from rocstream.inference.paired import PAIRED, Difference, Spreads
 from rocstream.metrics.estimate import Estimate, finite_values, undefined
-from rocstream.metrics.intervals import Band
 from rocstream.metrics.measures import SUMMARY
-from rocstream.metrics.paired import PAIRED, Difference, Spreads
-from rocstream.metrics.table import key_columns
+from rocstream.present import wording
+from rocstream.present.tables import key_columns
 
 
 class Comparison(Mapping[str, Evaluation]):
@@ -86,12 +88,12 @@ class Comparison(Mapping[str, Evaluation]):
         models = {name: evaluation.summary() for name, evaluation in self.items()}
         return {"models": models, "differences": differences}
 
-    def check(self, rule: str | Iterable[str]) -> rules.Verdict:
+    def check(self, rule: str | Iterable[str]) -> gates.Verdict:
         """Judge rules for each challenger: on its own measures, or on a `difference.` of one."""
-        return rules.Verdict(
+        return gates.Verdict(
             tuple(
                 outcome
-                for each in rules.parse_rules(rule, differences=PAIRED)
+                for each in gates.parse_rules(rule, differences=PAIRED)
                 for model in self._challengers
                 for outcome in self._outcomes(each, model)
             )
@@ -99,7 +101,7 @@ class Comparison(Mapping[str, Evaluation]):
 
     def report(self, path: str | os.PathLike[str]) -> None:
         """Write one HTML file that works offline, with the models' curves on the same axes."""
-        from rocstream.report import write_comparison
+        from rocstream.present.report import write_comparison
 
         write_comparison(self, path)
 
@@ -110,9 +112,9 @@ class Comparison(Mapping[str, Evaluation]):
             lines.append(f"  {row['model']}: {SUMMARY[row['metric']].title:<18}{value}  {change}")
         return "\n".join(map(printable, lines))
 
-    def _outcomes(self, rule: rules.Rule, model: str) -> list[rules.Outcome]:
+    def _outcomes(self, rule: gates.Rule, model: str) -> list[gates.Outcome]:
         if not rule.difference:
-            return rules.own_outcomes(self[model]._view, rule, printable(model))
+            return gates.own_outcomes(self[model]._view, rule, printable(model))
 
         def measure(place: int | None, level: float) -> Difference | Estimate:
             part = self if place is None else self._slice(place)
@@ -120,7 +122,7 @@ class Comparison(Mapping[str, Evaluation]):
                 return undefined(reason)
             return part.difference(model, self._baseline, rule.metric, level)
 
-        return rules.outcomes(self._state, rule, measure, printable(model))
+        return gates.outcomes(self._state, rule, measure, printable(model))
 
     def _rows(self, level: float) -> Iterator[dict[str, Any]]:
         base = self[self._baseline]

@@ -6,25 +6,18 @@ from typing import Any, TypeVar
 
 import pyarrow as pa
 
+from rocstream import gates
 from rocstream.errors import InputError, choose
-from rocstream.metrics import (
-    advice,
-    cost,
-    curves,
-    intervals,
-    rules,
-    summary,
-    table,
-    thresholds,
-    wording,
-)
-from rocstream.metrics.bootstrap import DRAWS
+from rocstream.inference import intervals
+from rocstream.inference.bootstrap import DRAWS
+from rocstream.metrics import cost, curves, thresholds
 from rocstream.metrics.calibration import Calibration, calibration
 from rocstream.metrics.confusion import Confusion
 from rocstream.metrics.estimate import Estimate, Interval
 from rocstream.metrics.measures import compute
 from rocstream.metrics.view import View
 from rocstream.options import one_or_many
+from rocstream.present import advice, summary, tables, wording
 from rocstream.state import file
 from rocstream.state.state import State
 
@@ -32,7 +25,7 @@ T = TypeVar("T")
 
 
 def _count(name: str, doc: str) -> Any:
-    return property(lambda self: int(table.row_counts(self._view.sums)[name]), doc=doc)
+    return property(lambda self: int(tables.row_counts(self._view.sums)[name]), doc=doc)
 
 
 class Evaluation:
@@ -414,7 +407,7 @@ class Evaluation:
         >>> e.to_table(["brier"]).column_names[-2:]
         ['brier_ci_low', 'brier_ci_high']
         """
-        return table.slice_table(self._state, one_or_many(metrics), level)
+        return tables.slice_table(self._state, one_or_many(metrics), level)
 
     def summary(self) -> dict[str, Any]:
         """What was read and every summary measure, as data that `json.dumps` takes.
@@ -436,7 +429,7 @@ class Evaluation:
         """
         return summary.scalars(self._view, prefix)
 
-    def check(self, rule: str | Iterable[str]) -> rules.Verdict:
+    def check(self, rule: str | Iterable[str]) -> gates.Verdict:
         """Judge one rule or several, as in docs/gates.md. The verdict is true if all hold.
 
         >>> import rocstream as rs
@@ -444,8 +437,8 @@ class Evaluation:
         >>> e.check("roc_auc >= 0.7")
         PASSED roc_auc >= 0.7
         """
-        judged = (rules.own_outcomes(self._view, each) for each in rules.parse_rules(rule))
-        return rules.Verdict(tuple(outcome for outcomes in judged for outcome in outcomes))
+        judged = (gates.own_outcomes(self._view, each) for each in gates.parse_rules(rule))
+        return gates.Verdict(tuple(outcome for outcomes in judged for outcome in outcomes))
 
     def advice(self, matters: str | Iterable[str] = ()) -> str:
         """Which measures to trust, given what `matters`: "top", "costs" or "probabilities".
@@ -463,7 +456,7 @@ class Evaluation:
         >>> import os, rocstream as rs
         >>> rs.evaluate([0, 1, 0, 1], [0.1, 0.4, 0.5, 0.8]).report(os.devnull)
         """
-        from rocstream.report import write_evaluation
+        from rocstream.present.report import write_evaluation
 
         write_evaluation(self, path, matters)
 

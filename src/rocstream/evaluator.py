@@ -7,23 +7,23 @@ from typing import Any, Unpack
 
 import pyarrow as pa
 
+from rocstream.accumulate.accumulator import fold_held
+from rocstream.accumulate.pending import Ledger
+from rocstream.accumulate.tray import Tray
+from rocstream.columns.batch import Batch, Place
+from rocstream.columns.buffers import without_nulls
+from rocstream.columns.check import Checker
+from rocstream.columns.classes import LabelReader
 from rocstream.errors import InputError
 from rocstream.evaluation import Evaluation
-from rocstream.ingest.arrays import array_batch
-from rocstream.ingest.batch import Batch, Place
-from rocstream.ingest.buffers import without_nulls
-from rocstream.ingest.check import Checker
-from rocstream.ingest.fold import fold_source
-from rocstream.ingest.labels import LabelReader
-from rocstream.ingest.request import Request
-from rocstream.ingest.sources import Source, open_source
-from rocstream.ingest.tray import Tray
 from rocstream.options import Keywords, Options
+from rocstream.run.fold import fold_source
+from rocstream.sources.arrays import array_batch
+from rocstream.sources.request import Request
+from rocstream.sources.source import Source, open_source
 from rocstream.state.file import from_bytes, to_bytes
-from rocstream.state.folder import fold_held
-from rocstream.state.ledger import Ledger
 from rocstream.state.state import State, merge_states
-from rocstream.state.threads import thread_count
+from rocstream.threads import thread_count
 
 # An update with fewer rows waits for company. A larger one is worth folding on all cores at once.
 _LARGE_UPDATE = 1 << 21

@@ -8,20 +8,20 @@ from functools import reduce
 from operator import add
 from typing import Any, Unpack
 
+from rocstream.accumulate.accumulator import Folder, made_exact
+from rocstream.accumulate.exact import ScoreStore
+from rocstream.columns.rows import Rows
 from rocstream.comparison import Comparison
 from rocstream.errors import InputError, changed_between_passes, quote
+from rocstream.evaluating import TOLERANCE, Job, sharpened
 from rocstream.evaluation import Evaluation
-from rocstream.ingest.passes import Passes
-from rocstream.ingest.request import Request
-from rocstream.ingest.sources import open_source
-from rocstream.metrics.paired import Lookups, PairFolder
+from rocstream.inference.paired import Lookups, PairFolder
 from rocstream.metrics.view import View
 from rocstream.options import Keywords, Options, one_or_many
-from rocstream.state.folder import Folder, made_exact
-from rocstream.state.rows import Rows
-from rocstream.state.spill import ScoreStore
+from rocstream.run.passes import Passes
+from rocstream.sources.request import Request
+from rocstream.sources.source import open_source
 from rocstream.state.state import State, merge_states
-from rocstream.stream import TOLERANCE, Job, sharpened
 
 
 def compare(

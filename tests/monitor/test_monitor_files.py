@@ -258,7 +258,8 @@ def test_a_foreign_or_newer_file_is_refused_untouched(tmp_path, monitor):
 
 def test_a_store_of_schema_version_1_goes_on(tmp_path):
     """It holds ids 0 to 11 over three days, with 3 and 7 positive, and an early label for 12."""
-    monitor = rs.Monitor(shutil.copy(Path(__file__).with_name("version-1.db"), tmp_path))
+    store = Path(__file__).parents[1] / "fixtures" / "version-1" / "maturing.db"
+    monitor = rs.Monitor(shutil.copy(store, tmp_path))
     assert monitor.windows()["mature"].to_pylist() == [True, False, False]
     assert [alert.rule for alert in monitor.alerts()][:1] == ["volume >= 5"]
     assert monitor.windows()["psi"][0].as_py() == 0

@@ -24,7 +24,7 @@ def compare(
 ) -> None:
     """Compare models that scored the same rows."""
     from rocstream.cli.export import write_table
-    from rocstream.metrics.paired import PAIRED
+    from rocstream.inference.paired import PAIRED
 
     output.check(paths, sliced=bool(columns.by), differences=PAIRED)
     check_writable(export := export and table_path(export), paths)

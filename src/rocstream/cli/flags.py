@@ -128,7 +128,7 @@ def check_writable(path: Path | None, inputs: Sequence[str] = ()) -> None:
     if path.is_dir() or not path.resolve().parent.is_dir():
         raise InputError(f"Cannot write {quote(str(path))}. Name a file in a folder that exists.")
     if path.is_file() and (local := [p for p in inputs if p != "-" and "://" not in p]):
-        from rocstream.ingest.files import list_files
+        from rocstream.sources.files import list_files
 
         if any(path.samefile(file.path) for file in list_files(local, required=False)):
             raise InputError(f"{quote(str(path))} is among the input files. Write to another.")

@@ -250,8 +250,8 @@ def _prometheus(store: "Monitor") -> tuple[Any, Any]:
 
 def _show_latest(store: "Monitor") -> None:
     from rocstream.cli import screen
-    from rocstream.metrics.wording import count, number
-    from rocstream.monitor.table import at_threshold, window_table
+    from rocstream.monitor.history import at_threshold, window_table
+    from rocstream.present.wording import count, number
 
     with store._store.reading() as session:
         rows = window_table(session, session.starts()[-_LATEST_WINDOWS:]).to_pylist()

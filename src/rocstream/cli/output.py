@@ -33,7 +33,7 @@ class Output:
         self, paths: Sequence[str] = (), *, sliced: bool = True, differences: Sequence[str] = ()
     ) -> None:
         """Refuse what cannot work, before any data in `paths` is read."""
-        from rocstream.metrics.rules import needs_slices, parse_rules
+        from rocstream.gates import needs_slices, parse_rules
 
         for rule in parse_rules(self.require, differences) if self.require else ():
             if rule.min_positives is not None and not sliced:

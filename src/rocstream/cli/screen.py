@@ -11,12 +11,13 @@ from rich.text import Text
 from rocstream.comparison import Comparison
 from rocstream.errors import printable
 from rocstream.evaluation import Evaluation
-from rocstream.metrics import thresholds, wording
-from rocstream.metrics.advice import direction_hint
+from rocstream.gates import Verdict
+from rocstream.metrics import thresholds
 from rocstream.metrics.estimate import finite, finite_values
 from rocstream.metrics.measures import SUMMARY
-from rocstream.metrics.rules import Verdict
-from rocstream.metrics.wording import count, number
+from rocstream.present import wording
+from rocstream.present.advice import direction_hint
+from rocstream.present.wording import count, number
 
 _SHOWN = (*wording.HEADLINE, "ks", "croc_auc", "calibration_ratio", "ece")
 _MOST_ROWS = 10

@@ -1,1 +1,1 @@
-"""Measures, curves and intervals, as pure functions of a state. Each family has a file."""
+"""Measures and curves, as pure functions of a state. Each family has a file."""

@@ -12,7 +12,7 @@ from rocstream.metrics.estimate import Estimate, undefined
 from rocstream.metrics.plottable import Curve
 from rocstream.metrics.view import View
 from rocstream.options import MAX_BINS, whole_number
-from rocstream.state.precision import round_to
+from rocstream.state.floats import round_to
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -10,7 +10,7 @@ import pyarrow as pa
 class Plottable:
     def plot(self, ax: Any = None, **style: Any) -> Any:
         """Draw on matplotlib axes, and return them. See docs/plots.md for the `style` keywords."""
-        from rocstream.plot import draw
+        from rocstream.present.plot import draw
 
         return draw(self, ax, **style)
 

@@ -13,7 +13,7 @@ from rocstream.metrics.counts import running_total
 from rocstream.metrics.estimate import Estimate
 from rocstream.metrics.view import View
 from rocstream.options import real_number
-from rocstream.state.precision import round_to
+from rocstream.state.floats import round_to
 
 GOALS = ("f1", "f_score", "youden", "mcc", "recall", "precision", "cost")
 # Measures that differ by less are equal, so that rounding does not decide a tie or a constraint.

@@ -13,7 +13,7 @@ from rocstream.metrics.counts import Counts, ratio
 from rocstream.metrics.estimate import Estimate, bounded
 from rocstream.options import Options
 from rocstream.state.cuts import Cuts
-from rocstream.state.precision import round_to, round_up_to
+from rocstream.state.floats import round_to, round_up_to
 from rocstream.state.state import State
 
 

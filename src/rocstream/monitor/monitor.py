@@ -12,17 +12,23 @@ import pyarrow as pa
 from rocstream.errors import InputError, choose
 from rocstream.evaluation import Evaluation
 from rocstream.metrics.view import View
-from rocstream.monitor.alerts import Alert, judge, note_default_rules, stored_alerts, take_untold
+from rocstream.monitor.alerts.judging import (
+    Alert,
+    judge,
+    note_default_rules,
+    stored_alerts,
+    take_untold,
+)
+from rocstream.monitor.alerts.rules import parse_rules
 from rocstream.monitor.calendar import seconds, spelt
-from rocstream.monitor.feeds import Feed, LabelFeed, ScoreFeed
-from rocstream.monitor.intake import Intake, Update
-from rocstream.monitor.joining import Joiner
+from rocstream.monitor.history import window_table
+from rocstream.monitor.intake.feeds import Feed, LabelFeed, ScoreFeed
+from rocstream.monitor.intake.joining import Joiner
+from rocstream.monitor.intake.once import Intake, Update
 from rocstream.monitor.reference import save_reference
-from rocstream.monitor.rules import parse_rules
 from rocstream.monitor.settings import MonitorKeywords
 from rocstream.monitor.status import Status, status_of
-from rocstream.monitor.store import ALL_TIME, BusyError, Session, Store
-from rocstream.monitor.table import window_table
+from rocstream.monitor.store.database import ALL_TIME, BusyError, Session, Store
 from rocstream.monitor.window import Window, pooled
 from rocstream.options import one_or_many, real_number
 from rocstream.state.state import State
@@ -193,7 +199,7 @@ class Monitor:
 
     def report(self, path: str | os.PathLike[str]) -> None:
         """Write one HTML file that works offline: freshness, alerts, and measures over time."""
-        from rocstream.report.monitor import write_monitor
+        from rocstream.monitor.report import write_monitor
 
         self.alerts()
         write_monitor(self, path)

@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from prometheus_client import CollectorRegistry
 from prometheus_client.core import GaugeMetricFamily
 
-from rocstream.monitor.alerts import active_rules, stored_alerts
+from rocstream.monitor.alerts.judging import active_rules, stored_alerts
+from rocstream.monitor.history import at_threshold, window_table
 from rocstream.monitor.monitor import Monitor
 from rocstream.monitor.status import status_of
-from rocstream.monitor.store import Session
-from rocstream.monitor.table import at_threshold, window_table
+from rocstream.monitor.store.database import Session
 
 _OF_SCORES = {
     "volume": "Rows",

@@ -4,16 +4,16 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
+from rocstream.columns.rows import SliceKey
 from rocstream.errors import InputError
-from rocstream.metrics.drift import Distribution
+from rocstream.inference.drift import Distribution
+from rocstream.inference.expected import Expectation
+from rocstream.inference.intervals import interval
 from rocstream.metrics.estimate import Interval
-from rocstream.metrics.expected import Expectation
-from rocstream.metrics.intervals import interval
 from rocstream.metrics.view import View
-from rocstream.monitor.store import Session
+from rocstream.monitor.store.database import Session
 from rocstream.monitor.window import Window
 from rocstream.options import DEFAULT_BINS
-from rocstream.state.rows import SliceKey
 from rocstream.state.slices import key_text
 from rocstream.state.state import State
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from rocstream.errors import InputError, choose, quote
 from rocstream.monitor.calendar import DAY, Calendar, seconds, spelt
-from rocstream.monitor.times import TICKS
+from rocstream.monitor.intake.times import TICKS
 from rocstream.options import Keywords, Options
 
 MAX_THRESHOLDS = 100

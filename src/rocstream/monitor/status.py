@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from datetime import datetime
 
-from rocstream.monitor.store import Session
+from rocstream.monitor.store.database import Session
 
 
 @dataclass(frozen=True)

@@ -6,10 +6,10 @@ from functools import cached_property
 
 import numpy as np
 
+from rocstream.columns.rows import SliceKey
 from rocstream.kernels.layout import DROPPED, N_CLASSES, UNLABELLED
 from rocstream.options import Options
 from rocstream.state.groups import Groups
-from rocstream.state.rows import SliceKey
 from rocstream.state.state import State, merge_states
 
 WINDOW_BINS = 4096

@@ -1,1 +1,1 @@
-"""The small, mergeable state: how rows fold into it, how two merge, and how it is stored."""
+"""The small state: immutable values, how two merge, and how they are stored."""

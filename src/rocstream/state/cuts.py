@@ -7,7 +7,7 @@ import numpy as np
 
 from rocstream.kernels.cuts import build_guide, locate
 from rocstream.kernels.jit import Array
-from rocstream.state.precision import round_to
+from rocstream.state.floats import round_to
 
 
 @dataclass(frozen=True, eq=False)

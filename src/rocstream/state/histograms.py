@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rocstream.columns.rows import Rows
 from rocstream.kernels.bins import bin_sorted, merge_pairs
 from rocstream.kernels.jit import Array
 from rocstream.kernels.layout import MASS, PLAIN_WIDTH, SQUARES, WEIGHTED_WIDTH
 from rocstream.state.memory import pooled
-from rocstream.state.rows import Rows
-from rocstream.state.threads import map_threads, runs_of
+from rocstream.threads import map_threads, runs_of
 
 UNLIMITED = 2**62
 BINS_A_TASK = 1 << 18

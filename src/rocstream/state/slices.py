@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from rocstream.columns.rows import SliceKey
 from rocstream.errors import InputError, quote
 from rocstream.kernels.jit import Array
 from rocstream.options import Options
 from rocstream.state.groups import Groups
-from rocstream.state.rows import SliceKey
 
 
 @dataclass(frozen=True, eq=False)

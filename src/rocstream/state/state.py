@@ -8,10 +8,10 @@ import numpy as np
 from rocstream.errors import InputError
 from rocstream.kernels.layout import N_CLASSES
 from rocstream.options import Options, mismatch
+from rocstream.state.floats import widest
 from rocstream.state.groups import Groups
 from rocstream.state.histograms import UNLIMITED
 from rocstream.state.labels import Labels
-from rocstream.state.precision import widest
 from rocstream.state.slices import Slices
 
 

@@ -1,0 +1,1 @@
+"""The mutable builders that rows fold into."""

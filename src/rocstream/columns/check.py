@@ -1,0 +1,154 @@
+"""Checks a batch, and turns it into rows that are safe to fold."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+import numpy as np
+import pyarrow as pa
+
+from rocstream.columns.batch import Batch
+from rocstream.columns.buffers import without_nulls
+from rocstream.columns.classes import LabelReader
+from rocstream.columns.keys import KeyReader
+from rocstream.columns.numbers import to_floats
+from rocstream.columns.rows import Rows
+from rocstream.errors import CellError
+from rocstream.kernels.jit import Array
+from rocstream.kernels.layout import DROPPED, IDLE_NEGATIVE, POSITIVE
+from rocstream.kernels.rows import find_extent
+from rocstream.options import Options
+from rocstream.sources.request import Request, by_role
+
+T = TypeVar("T")
+PRECISIONS = {np.dtype(name): name for name in ("float32", "float64")}
+# Sums of more would overflow, or stop being whole.
+_LARGEST = {"weight": 1e280, "count": 2.0**53}
+
+
+class Checker:
+    """One thread's way from batches to rows."""
+
+    def __init__(self, options: Options, request: Request, labels: LabelReader) -> None:
+        self.labels = labels
+        self._options, self._request = options, request
+        self._keys = KeyReader()
+
+    def rows(self, batch: Batch) -> Rows:
+        return self.rows_for(batch, ("score",))[0]
+
+    def unchecked(self, batch: Batch) -> Rows | None:
+        """The batch as it lies, if the kernels can check it: two known numbers, and floats."""
+        columns = batch.columns
+        if len(columns) != 2 or self._options.lower_is_positive or batch.bfloat16:
+            return None
+        labels, scores = without_nulls(columns["label"]), without_nulls(columns["score"])
+        if labels is None or scores is None:
+            return None
+        if self.labels.seen.negative is None or self.labels.seen.positive is None:
+            self._read(batch, "label", self.labels.classes)
+        pair, precision = self.labels.pair(labels.dtype), PRECISIONS.get(scores.dtype)
+        if pair is None or precision is None:
+            return None
+        return Rows(labels.view(pair.dtype), scores, precision, pair=pair)
+
+    def rows_for(self, batch: Batch, score_roles: Sequence[str]) -> list[Rows]:
+        """Rows for each of several scores. A row that lacks one of them is dropped for all.
+
+        A batch without labels gives negatives, for whoever wants only the scores' distribution.
+        """
+        options, columns = self._options, batch.columns
+        if "label" in columns:
+            classes, complete = self._read(batch, "label", self.labels.classes)
+        else:
+            classes, complete = np.zeros(len(columns[score_roles[0]]), np.uint8), True
+
+        def floats(column: pa.Array) -> tuple[Array, str]:
+            return to_floats(column, batch.decimal, logits=options.logits)
+
+        scores = [self._read(batch, role, floats) for role in score_roles]
+        if options.lower_is_positive:
+            scores = [(-score, precision) for score, precision in scores]
+        for role, (score, _) in zip(score_roles, scores, strict=True):
+            if any(map(math.isnan, find_extent(score))):
+                self._drop_missing(batch, role, score, classes)
+                complete = False
+        amounts: dict[str, Array] = {}
+        for role in ("weight", "count"):
+            if role in columns:
+                amount = self._read(batch, role, floats)[0]
+                low, high = find_extent(amount)
+                amount = amount.astype(np.float64, copy=False)
+                whole = role == "weight" or (amount == np.floor(amount)).all()
+                if not (whole and low > 0 and high <= _LARGEST[role]):
+                    amount, complete = self._checked(batch, role, amount, classes), False
+                amounts[role] = amount
+        if not complete:
+            for amount in amounts.values():
+                classes[(amount == 0) & (classes <= POSITIVE)] += IDLE_NEGATIVE
+
+        codes, keys = None, ()
+        if options.by:
+            codes, keys = self._keys.combine(  # type: ignore[assignment]
+                [
+                    self._read(batch, by_role(i), lambda column: self._keys.column(i, column))  # noqa: B023
+                    for i in range(len(options.by))
+                ]
+            )
+        return [
+            Rows(
+                classes,
+                score,
+                "bfloat16" if role in batch.bfloat16 else precision,
+                amounts.get("weight"),
+                amounts.get("count"),
+                complete,
+                codes,
+                keys,
+            )
+            for role, (score, precision) in zip(score_roles, scores, strict=True)
+        ]
+
+    def _read(self, batch: Batch, role: str, reader: Callable[[pa.Array], T]) -> T:
+        try:
+            return reader(batch.columns[role])
+        except CellError as error:
+            raise self._error(batch, role, error) from None
+
+    def _error(self, batch: Batch, role: str, error: CellError) -> Exception:
+        return batch.place.error(str(self._request.columns.get(role, role)), error)
+
+    def _drop_missing(self, batch: Batch, role: str, column: Array, classes: Array) -> None:
+        # An unlabelled row is left out whatever else it lacks.
+        missing = np.isnan(column) & (classes <= POSITIVE)
+        if self._options.missing == "error" and missing.any():
+            row = int(missing.argmax())
+            value = "NaN" if batch.columns[role][row].is_valid else "null"
+            problem = (
+                f"the {role.partition(':')[0]} is missing ({value}). "
+                'Correct it, or pass missing="drop" to leave such rows out.'
+            )
+            raise self._error(batch, role, CellError(problem, row))
+        classes[missing] = DROPPED
+
+    def _checked(self, batch: Batch, role: str, amount: Array, classes: Array) -> Array:
+        """Weights or counts, of which some are missing, zero or wrong."""
+        self._drop_missing(batch, role, amount, classes)
+        amount = np.where(np.isnan(amount), 1.0, amount)
+        wrong = (amount < 0) | (amount > _LARGEST[role])
+        # A row that is left out needs no weight, but its count says how many such rows there are.
+        wrong = (
+            wrong | (amount != np.floor(amount))
+            if role == "count"
+            else wrong & (classes <= POSITIVE)
+        )
+        if wrong.any():
+            row = int(wrong.argmax())
+            rule = (
+                "Weights must be finite and not negative, up to 1e280. Correct or filter it."
+                if role == "weight"
+                else "Counts must be whole and not negative, up to 2^53. For fractions, use weight."
+            )
+            problem = f"the {role} is {amount[row]:.15g}. {rule}"
+            raise self._error(batch, role, CellError(problem, row))
+        return amount

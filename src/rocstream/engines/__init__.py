@@ -1,1 +1,0 @@
-"""Folds on other processes and machines. Only states travel."""

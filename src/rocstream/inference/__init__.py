@@ -1,0 +1,1 @@
+"""Sampling error: intervals, bands, paired tests and drift."""

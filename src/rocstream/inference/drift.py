@@ -1,0 +1,169 @@
+"""How far a period has moved from a reference: its scores, its volume and its measures."""
+
+import math
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.special import betaincinv, chdtri
+
+from rocstream.inference.intervals import z_score
+from rocstream.kernels.jit import Array
+from rocstream.metrics import thresholds
+from rocstream.metrics.counts import ratio
+from rocstream.metrics.estimate import Estimate, Interval, bounded, undefined
+from rocstream.metrics.view import View
+from rocstream.state.floats import round_to
+
+PSI_CELLS = 10
+# The rows added to each cell on each side, so that an empty cell has a finite logarithm.
+PSI_SMOOTHING = 0.5
+
+
+class Change(NamedTuple):
+    """A value with its confidence interval, as a rule judges it."""
+
+    value: Estimate
+    low: float
+    high: float
+
+
+class Distribution:
+    """The scores of both classes together, by rising score."""
+
+    def __init__(self, view: View) -> None:
+        self.view = view
+        self._rounded: dict[str, tuple[Array, Array]] = {}
+
+    @cached_property
+    def shares(self) -> Array:
+        """The share of the weight below each bin, and then 1."""
+        shares: Array = 1 - self.view.counts.flagged[::-1]
+        return shares
+
+    @cached_property
+    def n(self) -> float:
+        return self.view.effective_rows
+
+    def edges(self, beside: "Distribution") -> tuple[Array, Array]:
+        """The bins' edges in the narrower type of the two: float32 0.1 has not drifted from 0.1."""
+        precision = beside.view.precision
+        if precision not in self._rounded:
+            low, high = (round_to(edge[::-1], precision) for edge in self.view.edges)
+            self._rounded[precision] = low, high
+        return self._rounded[precision]
+
+    def below(
+        self, points: Array, beside: "Distribution", *, inclusive: bool = False
+    ) -> tuple[Array, Array, Array]:
+        """The share below each point: if bins were filled evenly, at least, and at most."""
+        low, high = self.edges(beside)
+        begun = low.searchsorted(points, "right" if inclusive else "left")
+        last = np.maximum(begun - 1, 0)
+        split = (begun > 0) & (high[last] > points)
+        least, most = self.shares[begun - split], self.shares[begun]
+        with np.errstate(invalid="ignore", over="ignore"):  # edges may be infinite
+            part = np.nan_to_num(ratio(points - low[last], high[last] - low[last])).clip(0, 1)
+        return least + part * (most - least), least, most
+
+
+def ks(now: Distribution, reference: Distribution) -> Estimate:
+    """The largest gap between the two cumulative distributions."""
+    if reason := _lacks(now, reference):
+        return undefined(reason)
+    # Between its own edges the period's share is bounded, and the reference's only rises.
+    points = np.unique(np.concatenate([[-np.inf, np.inf], *now.edges(reference)]))
+    mine, theirs = (
+        np.stack([a.below(points, b), a.below(points, b, inclusive=True)], axis=-1).reshape(3, -1)
+        for a, b in ((now, reference), (reference, now))
+    )
+    least = np.maximum(mine[1] - theirs[2], theirs[1] - mine[2]).max()
+    at_points = np.maximum(mine[2] - theirs[1], theirs[2] - mine[1]).max()
+    between = np.maximum(mine[2, 2::2] - theirs[1, 1:-1:2], theirs[2, 2::2] - mine[1, 1:-1:2]).max()
+    value, most = np.abs(mine[0] - theirs[0]).max(), max(at_points, between)
+    return bounded(value, min(least, value), max(most, value), default_bins=True)
+
+
+def psi(now: Distribution, reference: Distribution, level: float = 0.95) -> Change:
+    """The population stability index over the reference's deciles. Ties stay in one cell."""
+    if reason := _lacks(now, reference):
+        return _unknown(reason)
+    low, high = reference.edges(now)
+    deciles, shares = np.arange(1, PSI_CELLS) / PSI_CELLS, reference.shares
+    after = shares.searchsorted(deciles)
+    nearest = after - (deciles - shares[after - 1] < shares[after] - deciles)
+    top = math.nextafter(high[-1], math.inf)
+    cuts = np.unique(np.where(nearest < len(low), low.take(nearest, mode="clip"), top))
+
+    def cells(side: Distribution, other: Distribution) -> Array:
+        rows = side.n * np.diff(side.below(cuts, other)[0], prepend=0, append=1) + PSI_SMOOTHING
+        smoothed: Array = rows / rows.sum()
+        return smoothed
+
+    mine, theirs = cells(now, reference), cells(reference, now)
+    value = float(((mine - theirs) * np.log(mine / theirs)).sum())
+    # Its root is close to a distance, in which the noise of sampling is chi-distributed.
+    noise = math.sqrt(chdtri(len(cuts), 1 - level) * (1 / now.n + 1 / reference.n))
+    root = math.sqrt(value)
+    return Change(Estimate(value), max(root - noise, 0) ** 2, (root + noise) ** 2)
+
+
+def ks_change(now: Distribution, reference: Distribution, level: float) -> Change:
+    """`ks`, with the interval that the Dvoretzky-Kiefer-Wolfowitz inequality gives."""
+    if reason := _lacks(now, reference):
+        return _unknown(reason)
+    value = ks(now, reference)
+    noise = math.sqrt(math.log(2 / (1 - level)) / 2 * (1 / now.n + 1 / reference.n))
+    return Change(value, max(value - noise, 0), min(value + noise, 1))
+
+
+def flag_rate_ratio(
+    now: Distribution, reference: Distribution, level: float, threshold: float | None = None
+) -> Change:
+    """The flag rate over the reference's. Flags can be rare, so each has an exact interval."""
+    if reason := _lacks(now, reference):
+        return _unknown(reason)
+    threshold = thresholds.default_threshold(now.view) if threshold is None else threshold
+
+    def rate(side: Distribution) -> tuple[float, Any, Any]:
+        share, tail = thresholds.confusion(side.view, threshold).flag_rate, (1 - level) / 2
+        hits, misses = share * side.n, (1 - share) * side.n
+        low = betaincinv(hits, misses + 1, tail) if hits else 0.0
+        return share, low, betaincinv(hits + 1, misses, 1 - tail) if misses else 1.0
+
+    (mine, my_low, my_high), (theirs, their_low, their_high) = rate(now), rate(reference)
+    # Against a reference without flags, half a row stands in, so that the ratio is finite.
+    value = mine / (theirs or 0.5 / reference.n)
+    return Change(Estimate(value), my_low / their_high, float(ratio(my_high, their_low)))
+
+
+def volume_ratio(volume: int, earlier: Sequence[int], level: float) -> Change:
+    """The volume over the nearest usual one, so that it is 1 through days and nights alike."""
+    if len(earlier) < 3:
+        return _unknown("there are too few earlier windows")
+    quiet, busy = np.quantile(earlier, [0.1, 0.9], method="nearest").tolist()
+    usual = max(min(max(volume, quiet), busy), 1)
+    # The root of a Poisson count has a standard deviation of one half.
+    root, noise = math.sqrt(volume + 3 / 8), z_score(level) / 2
+    low, high = max(root - noise, 0) ** 2, (root + noise) ** 2
+    return Change(Estimate(volume / usual), low / usual, high / usual)
+
+
+def difference(now: Interval, reference: Interval) -> Change:
+    """A measure less the reference's, on independent rows. It keeps the skew of both intervals."""
+    value = now.value - reference.value
+    least, most = np.subtract(now.value.error_bounds, reference.value.error_bounds[::-1])
+    return Change(
+        Estimate(value, (least, most), now.value.reason or reference.value.reason),
+        value - math.hypot(now.value - now.low, reference.high - reference.value),
+        value + math.hypot(now.high - now.value, reference.value - reference.low),
+    )
+
+
+def _lacks(now: Distribution, reference: Distribution) -> str | None:
+    return None if now.view.total and reference.view.total else "there are no scores to compare"
+
+
+def _unknown(reason: str) -> Change:
+    return Change(undefined(reason), math.nan, math.nan)

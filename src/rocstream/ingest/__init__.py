@@ -1,1 +1,0 @@
-"""From sources to Arrow batches to checked rows, on several threads."""

@@ -1,0 +1,1 @@
+"""Judging windows by rules."""

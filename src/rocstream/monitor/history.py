@@ -1,0 +1,153 @@
+"""The table of windows over time."""
+
+import math
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from rocstream.inference import drift
+from rocstream.inference.intervals import interval
+from rocstream.metrics import confusion, measures, thresholds
+from rocstream.metrics.view import View
+from rocstream.monitor.reference import LABEL_FREE, Reference
+from rocstream.monitor.store.database import Session
+from rocstream.monitor.window import Window, pooled
+from rocstream.options import Options
+from rocstream.present.tables import usual_columns
+from rocstream.state.slices import key_text
+
+LEVEL = 0.95
+AT_THRESHOLD = (*confusion.FORMULAS, "f_score")
+
+
+def window_table(
+    session: Session,
+    starts: Sequence[int],
+    rolling: int | None = None,
+    by: tuple[str, ...] = (),
+    metrics: Sequence[str] = (),
+) -> pa.Table:
+    """A row for each of `starts`, or for each of its slices."""
+    options, calendar = session.settings.options, session.settings.calendar
+    for name in metrics:
+        measures.look_up(name, {})
+    reference = Reference.load(session)
+    references = reference.sliced(by) if reference and by else {}
+    places, rows = [], []
+    for start, window, mature, usable in _spans(session, starts, rolling):
+        for key, part in (window.sliced(by) if by else {(): window}).items():
+            places.append((start, calendar.end_of(start), mature, *key))
+            compared = references.get(tuple(map(key_text, key))) if by else reference
+            rows.append(_measured(part, usable, compared, options, metrics))
+
+    template = _measured(Window.empty(options), False, None, options, metrics)
+    moment = pa.timestamp("s", calendar.timezone)
+    names = ["start", "end", "mature", *by]
+    kinds = [moment, moment, pa.bool_(), *[None] * len(by)]
+    columns = {
+        f"by_{name}" if i > 2 and name in (*names[:3], *template) else name: pa.array(
+            [place[i] for place in places], kind
+        )
+        for i, (name, kind) in enumerate(zip(names, kinds, strict=True))
+    }
+    for name, value in template.items():
+        columns[name] = pa.array(np.array([row[name] for row in rows], type(value)))
+    return pa.table(columns)
+
+
+def at_threshold(name: str, threshold: float, options: Options) -> str:
+    """A column's name. It tells its threshold if there are several."""
+    return f"{name}_at_{threshold}" if len(options.thresholds) > 1 else name
+
+
+def _spans(
+    session: Session, starts: Sequence[int], rolling: int | None
+) -> Iterator[tuple[int, Window, bool, bool]]:
+    """Each window or span that ends with one, if all of it is mature, and if any of it is."""
+    if rolling is None:
+        for start in starts:
+            window, mature = session.window(start)
+            yield start, window, mature, mature
+        return
+    known, settings = session.starts(), session.settings
+
+    # Spans are put together from aligned blocks, so each costs a logarithmic number of merges.
+    @lru_cache(128)
+    def block(first: int, size: int) -> list[tuple[Window, bool]]:
+        if size == 1:
+            return [session.window(known[first])]
+        parts = block(first, size // 2) + block(first + size // 2, size // 2)
+        groups = ([part for part in parts if part[1] == mature] for mature in (True, False))
+        return [(pooled(group, settings.options)[0], group[0][1]) for group in groups if group]
+
+    for start in starts:
+        # Half a window of slack keeps a day on which the clocks change from moving the edge.
+        first = bisect_right(known, start - rolling + settings.window // 2)
+        stop, parts = bisect_right(known, start), []
+        while first < stop:
+            size = math.gcd(first, 1 << (stop - first).bit_length() - 1)
+            parts += block(first, size)
+            first += size
+        window, usable = pooled(parts, settings.options)
+        yield start, window, all(mature for _, mature in parts), usable
+
+
+def _measured(
+    window: Window,
+    usable: bool,
+    reference: Reference | None,
+    options: Options,
+    metrics: Sequence[str],
+) -> dict[str, Any]:
+    scores, known = View(window.scores), View(window.known)
+    whole = replace(known.state, slices=None)
+    usual = {name: column[0].item() for name, column in usual_columns(whole, LEVEL).items()}
+    counts = {name: value for name, value in usual.items() if isinstance(value, int)}
+    labelled = {name: value for name, value in usual.items() if name not in (*counts, "mean_score")}
+    free = {"mean_score": float(measures.mean_score(scores))}
+    shown = thresholds.shown_thresholds(scores)
+    for threshold in options.thresholds:
+        for name, view, into in (
+            ("flag_rate", scores, free),
+            ("precision", known, labelled),
+            ("recall", known, labelled),
+        ):
+            value = measures.compute(view, name, threshold=threshold) if shown else math.nan
+            into[at_threshold(name, threshold, options)] = float(value)
+    for name in metrics:
+        view, into = (scores, free) if name in LABEL_FREE else (known, labelled)
+        takes_threshold = name in AT_THRESHOLD
+        for threshold in options.thresholds if takes_threshold else options.thresholds[:1]:
+            column = at_threshold(name, threshold, options) if takes_threshold else name
+            parameters: dict[str, Any] = {"threshold": threshold} if takes_threshold else {}
+            found = interval(view, name, LEVEL, **parameters)
+            ends = {f"{column}_ci_low": found.low, f"{column}_ci_high": found.high}
+            into |= {column: float(found.value)} | ends
+    if not usable:
+        labelled = dict.fromkeys(labelled, math.nan)
+    compared = _compared(scores, reference, options)
+    return {"volume": window.volume} | counts | free | labelled | compared
+
+
+def _compared(scores: View, reference: Reference | None, options: Options) -> dict[str, float]:
+    columns = {"psi": math.nan, "drift_ks": math.nan}
+    expected: dict[str, Any] = {}
+    if reference is not None and scores.total:
+        now = drift.Distribution(scores)
+        columns["psi"] = float(drift.psi(now, reference.scores).value)
+        columns["drift_ks"] = float(drift.ks(now, reference.scores))
+        if reference.expectation is not None:
+            expected = reference.expectation.of(scores, thresholds.shown_thresholds(scores))
+    for name in ("prevalence", "roc_auc", "average_precision"):
+        columns[f"estimated_{name}"] = float(expected.get(name, math.nan))
+    for name in ("precision", "recall"):
+        values = dict(zip(options.thresholds, expected.get(name, ()), strict=False))
+        for threshold in options.thresholds:
+            column = at_threshold(f"estimated_{name}", threshold, options)
+            columns[column] = float(values.get(threshold, math.nan))
+    return columns

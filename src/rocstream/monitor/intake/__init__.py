@@ -1,0 +1,1 @@
+"""From files and tables of scores or labels to windows."""

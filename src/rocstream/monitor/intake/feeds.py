@@ -1,0 +1,152 @@
+"""The two feeds, of scores and of labels: what each asks of a source, and does with its rows."""
+
+from collections import Counter
+from dataclasses import replace
+from typing import Any, Protocol
+
+import numpy as np
+
+from rocstream.columns.batch import Batch
+from rocstream.columns.classes import LabelReader
+from rocstream.errors import InputError
+from rocstream.kernels.layout import POSITIVE
+from rocstream.monitor.calendar import now
+from rocstream.monitor.intake.folding import WindowFolder
+from rocstream.monitor.intake.footers import parquet_source
+from rocstream.monitor.intake.joining import Joiner
+from rocstream.monitor.intake.scores import ScoreChecker, ScoreRequest, read
+from rocstream.monitor.settings import Settings
+from rocstream.monitor.store.database import ALL_TIME, Session
+from rocstream.monitor.window import Window
+from rocstream.options import canonical_label
+from rocstream.run.local import run
+from rocstream.sources.files import File
+from rocstream.sources.request import Request
+from rocstream.sources.source import Source, file_source
+from rocstream.state.labels import Labels
+from rocstream.threads import thread_count
+
+# From this many bytes, a second look at a file's footer can pay.
+_LARGE_FILE = 1 << 20
+
+
+class Feed(Protocol):
+    name: str
+    rereads: bool  # whether reading rows a second time does no harm
+
+    def request(self) -> Request: ...
+
+    def open(self, file: File) -> Source: ...
+
+    def add(self, session: Session, source: Source) -> Counter[str]:
+        """Add all of a source in the session's transaction, and count what it held."""
+
+
+class ScoreFeed:
+    name, rereads = "scores", False
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+
+    def request(self) -> ScoreRequest:
+        return ScoreRequest.of_monitor(self._settings)
+
+    def open(self, file: File) -> Source:
+        request = replace(self.request(), sparse=file.format == "JSON Lines")
+        if file.format == "Parquet" and (file.size or 0) > _LARGE_FILE:
+            return parquet_source(file, request, self._settings)
+        return file_source([file], request)
+
+    def add(self, session: Session, source: Source) -> Counter[str]:
+        settings = self._settings
+        labels = LabelReader(settings.options, session.labels)
+        joiner = Joiner(session) if settings.id else None
+        threads = 1 if joiner else thread_count(None)
+        workers = run(source, lambda: _Worker(settings, labels, joiner), threads)
+        windows: dict[int, Window] = {}
+        counts = Counter[str]()
+        for worker in workers:
+            counts += worker.counts
+            for start, window in worker.windows.items():
+                windows[start] = windows[start].merged(window) if start in windows else window
+        session.add_windows(windows)
+        session.labels = labels.seen
+        if windows:
+            newest = max(session.fact("newest", ALL_TIME[0]), *(w.newest for w in workers))
+            session.set_fact("newest", newest)
+            session.set_fact("scores_arrived", now())
+        if joiner:
+            joiner.finish()
+            counts += joiner.counts
+        return counts
+
+
+class _Worker:
+    def __init__(self, settings: Settings, labels: LabelReader, joiner: Joiner | None) -> None:
+        self.counts, self.newest = Counter[str](), ALL_TIME[0]
+        self.windows: dict[int, Window] = {}
+        self._checker, self._joiner = ScoreChecker(settings, labels), joiner
+        self._folder = WindowFolder(settings.options)
+
+    def add(self, batch: Batch) -> None:
+        if not batch.n_rows:
+            return
+        scored = self._checker.check(batch)
+        rows, labels, placed = self._joiner.admit(batch, scored) if self._joiner else scored
+        self._folder.add(rows, labels, placed)
+        self.newest = max(self.newest, placed.newest)
+        n_labelled = 0 if labels is None else int(np.count_nonzero(labels <= POSITIVE))
+        self.counts.update(n_read=batch.n_rows, n_added=len(rows), n_labelled=n_labelled)
+
+    def result(self) -> "_Worker":
+        self.windows = self._folder.result()
+        return self
+
+
+class LabelFeed:
+    name, rereads = "labels", True
+
+    def __init__(self, settings: Settings, value: Any) -> None:
+        if settings.id is None:
+            raise InputError(
+                'Labels find their rows by an id. Start a store that has one, as in id="txn".'
+            )
+        self._settings, self._value = settings, value
+
+    def request(self) -> Request:
+        options = self._settings.options
+        label = {"label": options.label} if self._value is None else {}
+        return Request({"id": self._settings.id} | label, (), options.encoding, options.decimal)
+
+    def open(self, file: File) -> Source:
+        return file_source([file], self.request())
+
+    def add(self, session: Session, source: Source) -> Counter[str]:
+        options, joiner = self._settings.options, Joiner(session)
+        seen, constant = self._constant(session.labels)
+        reader = LabelReader(options, seen)
+        for piece in source.pieces(1):
+            for batch in piece:
+                if constant is None:
+                    labels = read(batch, "label", options.label, reader.classes)[0]
+                else:
+                    labels = np.full(batch.n_rows, constant, np.uint8)
+                joiner.add_labels(batch, labels)
+                joiner.counts["n_read"] += batch.n_rows
+        joiner.finish()
+        session.labels = reader.seen
+        session.set_fact("labels_arrived", now())
+        return joiner.counts
+
+    def _constant(self, seen: Labels) -> tuple[Labels, int | None]:
+        """The labels with `value` among them, and its class."""
+        if self._value is None:
+            return seen, None
+        options, value = self._settings.options, canonical_label(self._value)
+        in_words = any(isinstance(x, str) for x in (options.positive, seen.positive, seen.negative))
+        if value in (0, 1) and in_words and value not in (seen.negative, seen.positive):
+            return seen, int(value == 1)
+        try:
+            return seen.admit(value, options)
+        except InputError as error:
+            raise InputError(f"Cannot use this value: {error}") from None

@@ -1,0 +1,147 @@
+"""Folds rows into the windows that they belong to."""
+
+from dataclasses import replace
+from itertools import groupby, pairwise
+
+import numpy as np
+
+from rocstream.accumulate.accumulator import Folder
+from rocstream.accumulate.sliced import SliceSorter
+from rocstream.columns import buffers
+from rocstream.columns.rows import Rows
+from rocstream.kernels.jit import Array
+from rocstream.kernels.layout import DROPPED, POSITIVE
+from rocstream.monitor.intake.times import Placed
+from rocstream.monitor.window import Window, window_bins
+from rocstream.options import Options
+from rocstream.state.slices import Slices, check_slice_count
+from rocstream.state.state import State
+
+# A run of one window's rows earns a table of its own from this length. Shorter ones are sorted.
+_LONG_RUN = 1 << 15
+_MOST_OPEN = 8
+_MOST_WINDOWS = 1_000_000
+
+
+class WindowFolder:
+    """One thread's running windows."""
+
+    def __init__(self, options: Options) -> None:
+        self._options = options
+        self._labelled, self._pending = _StateFolder(options), _StateFolder(options)
+
+    def add(self, rows: Rows, labels: Array | None, placed: Placed) -> None:
+        """Add rows that were checked without their labels, and the class of each label."""
+        starts, codes = placed.starts, placed.codes
+        if rows.complete and labels is None:
+            self._pending.add(rows, starts, codes)
+        elif rows.complete and labels is not None and labels.max(initial=0) <= POSITIVE:
+            self._labelled.add(replace(rows, classes=labels), starts, codes)
+        else:
+            known = np.zeros(len(rows), bool) if labels is None else labels <= POSITIVE
+            dropped = rows.classes == DROPPED
+            positive = (labels == POSITIVE) & ~dropped
+            rows = replace(rows, classes=rows.classes + positive.view(np.uint8))
+            for folder, kept in (
+                (self._labelled, known | dropped),
+                (self._pending, ~(known | dropped)),
+            ):
+                index = np.flatnonzero(kept)
+                folder.add(rows[index], starts, None if codes is None else codes[index])
+
+    def result(self) -> dict[int, Window]:
+        labelled, pending = self._labelled.result(), self._pending.result()
+        empty = State.empty(self._options)
+        return {
+            start: Window(labelled.get(start, empty), pending.get(start, empty))
+            for start in labelled.keys() | pending.keys()
+        }
+
+
+class _StateFolder:
+    """A state for each window. Rows in order take the plain fold; the rest are sliced by window."""
+
+    def __init__(self, options: Options) -> None:
+        self._options = options
+        self._small = replace(options, bins=window_bins(options))
+        self._open: dict[int, Folder] = {}
+        self._states: dict[int, State] = {}
+        self._mixed: dict[str, _Mixed] = {}
+
+    def add(self, rows: Rows, starts: list[int], codes: Array | None) -> None:
+        if not len(rows):
+            return
+        if codes is None:
+            self._folder(starts[0]).add(rows)
+        elif np.count_nonzero(changes := codes[1:] != codes[:-1]) < len(rows) // _LONG_RUN:
+            for first, stop in pairwise([0, *(np.flatnonzero(changes) + 1).tolist(), len(rows)]):
+                self._folder(starts[codes[first]]).add(rows[first:stop])
+        else:
+            if rows.precision not in self._mixed:
+                self._mixed[rows.precision] = _Mixed(self._small)
+            self._mixed[rows.precision].add(rows, starts, codes)
+
+    def result(self) -> dict[int, State]:
+        for start, folder in self._open.items():
+            self._keep(start, folder.result())
+        for mixed in self._mixed.values():
+            for start, state in mixed.result().items():
+                self._keep(start, state)
+        return {start: replace(s, options=self._options) for start, s in self._states.items()}
+
+    def _folder(self, start: int) -> Folder:
+        if start not in self._open:
+            if len(self._open) == _MOST_OPEN:
+                oldest = next(iter(self._open))
+                self._keep(oldest, self._open.pop(oldest).result())
+            self._open[start] = Folder(self._small)
+        return self._open[start]
+
+    def _keep(self, start: int, state: State) -> None:
+        self._states[start] = self._states[start].merged(state) if start in self._states else state
+
+
+class _Mixed:
+    """Rows of many windows and one precision, with the window as one more key to slice by."""
+
+    def __init__(self, options: Options) -> None:
+        self._options = options
+        wide = replace(options, by=("the window", *options.by), max_slices=_MOST_WINDOWS)
+        self._windows = SliceSorter(replace(wide, slice_bins=options.max_bins))
+        self._slices = SliceSorter(wide) if options.by else None
+        self._precision: str | None = None
+
+    def add(self, rows: Rows, starts: list[int], codes: Array) -> None:
+        self._precision = rows.precision
+        self._windows.add(replace(rows, codes=codes, keys=[(start,) for start in starts]))
+        if self._slices is not None:
+            assert rows.codes is not None
+            n_keys = len(rows.keys)
+            pairs, codes = _numbered(codes.astype(np.int64) * n_keys + rows.codes)
+            keys = [(starts[pair // n_keys], *rows.keys[pair % n_keys]) for pair in pairs]
+            self._slices.add(replace(rows, codes=codes, keys=keys))
+
+    def result(self) -> dict[int, State]:
+        options, windows, sliced = self._options, self._windows.result(), {}
+        if self._slices is not None:
+            pairs = self._slices.result()
+            for start, run in groupby(enumerate(pairs.keys), key=lambda entry: entry[1][0]):
+                places, keys = zip(*run, strict=True)
+                check_slice_count(len(keys), options)
+                sliced[start] = Slices([k[1:] for k in keys], pairs.groups.take(np.array(places)))
+        return {
+            start: State(
+                options,
+                windows.groups.take(np.array([place])),
+                sliced.get(start),
+                precision=self._precision,
+                weighted=options.weight is not None,
+            )
+            for place, (start,) in enumerate(windows.keys)
+        }
+
+
+def _numbered(values: Array) -> tuple[list[int], Array]:
+    """The distinct values, and each value's place among them."""
+    codes, distinct = buffers.encoded(buffers.wrap(values))
+    return distinct.to_pylist(), buffers.values(codes)

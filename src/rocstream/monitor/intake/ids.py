@@ -1,0 +1,76 @@
+"""A column of ids, of any type, as values that SQLite compares. 7 and "7" are one id."""
+
+from collections.abc import Iterator, Sequence
+from sqlite3 import Connection
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from rocstream.columns import buffers
+from rocstream.columns.numbers import LARGEST_EXACT_INTEGER
+from rocstream.errors import CellError
+
+Id = int | str
+_WHOLE = r"^(0|-?[1-9]\d{0,18})$"
+# The values bound to one statement. SQLite allows 999 at the least.
+_A_STATEMENT = 900
+
+
+def id_column(column: pa.Array) -> pa.Array:
+    """The ids as int64 or as text."""
+    if column.type == pa.uuid():
+        column = pa.array([value and str(value) for value in column.to_pylist()], pa.string())
+    column = buffers.plain(column)
+    kind = column.type
+    if column.null_count:
+        row = int(buffers.values(column.is_null()).argmax())
+        raise CellError("the id is missing, so no label could find the row. Fill it in.", row)
+    if pa.types.is_floating(kind):
+        floats = buffers.values(column)
+        largest = min(LARGEST_EXACT_INTEGER, 2 ** (np.finfo(floats.dtype).nmant + 1))
+        if (wrong := ~(np.abs(floats) < largest) | (floats != np.floor(floats))).any():
+            problem = "the id is a float that may have been rounded. Store ids as integers or text."
+            raise CellError(problem, int(wrong.argmax()))
+        return column.cast(pa.int64())
+    if pa.types.is_integer(kind) and kind != pa.uint64():
+        return column.cast(pa.int64())
+    if buffers.is_bytes(kind) or pa.types.is_fixed_size_binary(kind):
+        return pa.array([raw.decode("latin-1") for raw in column.to_pylist()], pa.large_string())
+    if pa.types.is_nested(kind):
+        raise CellError(f"its type, {kind}, holds no ids. Choose another column.")
+    return column.cast(pa.large_string())
+
+
+def id_values(column: pa.Array) -> list[Id]:
+    """What `id_column` gave, as Python values."""
+    if column.type == pa.int64():
+        values: list[Id] = buffers.values(column).tolist()
+        return values
+    values = column.to_pylist()
+    whole = buffers.values(buffers.compute().match_substring_regex(column, _WHOLE))
+    for row in np.flatnonzero(whole).tolist():
+        if -(2**63) <= (number := int(values[row])) < 2**63:
+            values[row] = number
+    return values
+
+
+def where_in(db: Connection, statement: str, ids: Sequence[Id]) -> Iterator[Any]:
+    """The rows of a statement that ends in `IN`, for any number of ids."""
+    for first in range(0, len(ids), _A_STATEMENT):
+        some = ids[first : first + _A_STATEMENT]
+        yield from db.execute(f"{statement} ({','.join('?' * len(some))})", some)
+
+
+def insert_new(db: Connection, ids: Sequence[Id], rows: Sequence[int]) -> int:
+    """Record the row of each id that has none yet, and count those."""
+    pairs: list[Id] = [0] * (2 * len(ids))
+    pairs[::2], pairs[1::2] = ids, rows
+    before = db.total_changes
+    # Many rows to a statement cost half as much as one statement for each.
+    for first in range(0, len(pairs), _A_STATEMENT):
+        some = pairs[first : first + _A_STATEMENT]
+        db.execute(
+            f"INSERT OR IGNORE INTO ids VALUES {','.join(['(?,?)'] * (len(some) // 2))}", some
+        )
+    return db.total_changes - before

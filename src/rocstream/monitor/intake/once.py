@@ -1,0 +1,240 @@
+"""Reads each file and each batch once, and commits its rows with the record that it was read."""
+
+import hashlib
+import os
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+from pyarrow import fs
+
+from rocstream.columns.batch import Batch, Piece, reading
+from rocstream.errors import InputError, printable
+from rocstream.monitor.calendar import now
+from rocstream.monitor.intake.feeds import Feed
+from rocstream.monitor.store.database import Session
+from rocstream.sources.files import File, list_files
+from rocstream.sources.source import Source, open_source
+
+# A file that is still not whole after this many seconds without a write is reported.
+PATIENCE = 600
+_TEXT = ("CSV", "JSON Lines")
+_BLOCK = 1 << 20
+_PATH = (str, os.PathLike)
+
+
+@dataclass
+class Update:
+    """What one call added, skipped and left waiting. docs/monitoring.md describes each field.
+
+    >>> import tempfile, rocstream as rs
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     rs.Monitor(f"{folder}/m.db").update({"time": ["2026-03-01"], "score": [0.2]})
+    <Update: 1 added>
+    """
+
+    n_added: int = 0
+    n_labelled: int = 0
+    n_repeated: int = 0
+    n_unmatched: int = 0
+    added: list[str] = field(default_factory=list)
+    skipped: list[str] = field(default_factory=list)
+    waiting: dict[str, str] = field(default_factory=dict)
+    failed: dict[str, str] = field(default_factory=dict)
+    changed: dict[str, str] = field(default_factory=dict)
+
+    def __str__(self) -> str:
+        rows, files = (
+            ", ".join(
+                f"{n:,} {name.removeprefix('n_')}"
+                for name, value in vars(self).items()
+                if name.startswith("n_") == counted and (n := value if counted else len(value))
+            )
+            for counted in (True, False)
+        )
+        return (rows or "nothing new") + (f" (sources: {files})" if files else "")
+
+    def __repr__(self) -> str:
+        return f"<Update: {self}>"
+
+    def _count(self, counts: Counter[str]) -> None:
+        for name in counts.keys() & vars(self):
+            setattr(self, name, getattr(self, name) + counts[name])
+
+
+class _Record(NamedTuple):
+    size: int
+    modified: int
+    digest: bytes
+    n_rows: int
+
+
+class _UnfinishedError(InputError):
+    """A file that its writer may yet complete."""
+
+
+class Intake:
+    """One call's way through a source. `stop` is asked before each file."""
+
+    def __init__(self, session: Session, feed: Feed, stop: Callable[[], bool] | None) -> None:
+        self._session, self._db, self._feed = session, session.db, feed
+        self._stop = stop or (lambda: False)
+        self._update = Update()
+
+    def read(self, source: Any, batch_id: Any) -> Update:
+        paths = [source] if isinstance(source, _PATH) else source
+        if not (isinstance(paths, list | tuple) and all(isinstance(p, _PATH) for p in paths)):
+            opened = open_source(source, self._feed.request())
+            if not opened.files or opened.files[0].row_groups is not None:
+                return self._read_batch(opened, batch_id)
+            paths = [file.name for file in opened.files]
+        if batch_id is not None:
+            raise InputError("Files are recognised by their paths. Leave out batch_id.")
+        self._read_files([os.fsdecode(path) for path in paths], alone=isinstance(source, _PATH))
+        return self._update
+
+    def _read_batch(self, source: Source, batch_id: Any) -> Update:
+        if source.files and batch_id is None:
+            raise InputError("Pass the dataset's folder, so that each file is read only once.")
+        with self._session.transaction():
+            if batch_id is not None:
+                record = (self._feed.name, str(batch_id))
+                if not self._db.execute(
+                    "INSERT OR IGNORE INTO batches VALUES (?, ?)", record
+                ).rowcount:
+                    return Update(skipped=[str(batch_id)])
+                self._update.added.append(str(batch_id))
+            self._update._count(self._feed.add(self._session, source))
+        return self._update
+
+    def _read_files(self, paths: list[str], *, alone: bool) -> None:
+        update = self._update
+        for path in paths:  # a folder may be empty for now, but a mistyped one would stay so
+            if not (os.path.exists(os.path.expanduser(path)) or set(path) & set("*?[:")):
+                list_files([path])
+        files, named = list_files(paths, required=False), set(paths)
+        # In order of arrival, so that the last label wins.
+        for file in sorted(files, key=lambda file: file.modified or 0):
+            if self._stop():
+                return
+            path = os.path.realpath(file.path) if file.is_local else file.name
+            known = self._record(path)
+            if known is not None and known[:2] == (file.size, file.modified):
+                update.skipped.append(file.name)
+                continue
+            try:
+                with self._session.transaction():
+                    counts = self._read_file(file, path, trusted=file.name in named)
+            except InputError as error:
+                unfinished = isinstance(error, _UnfinishedError) or error.__cause__ is not None
+                if unfinished and now() - (file.modified or 0) / 1e9 < PATIENCE:
+                    update.waiting[file.name] = str(error)
+                elif alone and file.name in named:
+                    raise
+                else:
+                    update.failed[file.name] = str(error)
+            else:
+                if counts is not None:
+                    update.added.append(file.name)
+                    update._count(counts)
+        problems = {"waiting": update.waiting, "failed": update.failed, "changed": update.changed}
+        problems = {kind: found for kind, found in problems.items() if found}
+        if problems != self._session.fact(f"{self._feed.name}_problems", {}):
+            self._session.set_fact(f"{self._feed.name}_problems", problems)
+
+    def _read_file(self, file: File, path: str, *, trusted: bool) -> Counter[str] | None:
+        """Add what is new in a file, and count it."""
+        name, update = printable(file.name), self._update
+        if file.is_pipe or file.size is None:
+            raise InputError(f"{name} is a pipe, which cannot be read just once. Pass a file.")
+        known, n_old = self._record(path), 0  # another writer may have come first
+        digest = _digest(file, file.size, whole_rows=not trusted)
+        same = known if known and known.digest == digest else self._moved(file, digest)
+        if same is not None:
+            self._remember(path, file, digest, same.n_rows)
+            update.skipped.append(file.name)
+            return None
+        if known is not None:
+            if (
+                _is_text(file)
+                and file.size > known.size
+                and _digest(file, known.size) == known.digest
+            ):
+                n_old, outcome = known.n_rows, "It has grown, and only its new rows were read."
+            elif self._feed.rereads:
+                outcome = "It was read again, and its labels replace the earlier ones."
+            else:
+                update.changed[file.name] = (
+                    f"{name} changed after it was read, and was not read again. Restore or remove "
+                    "it, and put any new rows in a new file."
+                )
+                return None
+        source = self._feed.open(file)
+        counts = self._feed.add(self._session, _after(source, n_old) if n_old else source)
+        with reading(file.name, "data"):
+            after = file.filesystem.get_file_info(file.path)
+        if (after.size, after.mtime_ns) != (file.size, file.modified):
+            raise _UnfinishedError(f"{name} is still being written.")
+        self._remember(path, file, digest, n_old + counts["n_read"])
+        if known is not None:
+            update.changed[file.name] = f"{name} changed after it was read. {outcome}"
+        return counts
+
+    def _record(self, path: str) -> _Record | None:
+        query = "SELECT size, modified, digest, n_rows FROM files WHERE feed = ? AND path = ?"
+        found = self._db.execute(query, (self._feed.name, path)).fetchone()
+        return None if found is None else _Record(*found)
+
+    def _moved(self, file: File, digest: bytes) -> _Record | None:
+        """The record of this very file under a path that it has left."""
+        query = "SELECT path FROM files WHERE digest = ? AND feed = ? AND modified = ?"
+        for (path,) in self._db.execute(query, (digest, self._feed.name, file.modified)).fetchall():
+            if file.filesystem.get_file_info(path.split("://")[-1]).type == fs.FileType.NotFound:
+                return self._record(path)
+        return None
+
+    def _remember(self, path: str, file: File, digest: bytes, n_rows: int) -> None:
+        record = (self._feed.name, path, file.size, file.modified, digest, n_rows)
+        self._db.execute("REPLACE INTO files VALUES (?, ?, ?, ?, ?, ?)", record)
+
+
+def _is_text(file: File) -> bool:
+    return file.format in _TEXT and not file.compression
+
+
+def _digest(file: File, size: int, *, whole_rows: bool = False) -> bytes:
+    """Of a file's first `size` bytes: all of them for text, else the end, with the footer."""
+    digest, block = hashlib.sha256(str(size).encode()), b""
+    with reading(file.name, "data"), file.filesystem.open_input_file(file.path) as handle:
+        for offset in range(0 if _is_text(file) else max(size - _BLOCK, 0), size, _BLOCK):
+            digest.update(block := handle.read_at(min(_BLOCK, size - offset), offset))
+    if not block.strip():
+        raise _UnfinishedError(f"{printable(file.name)} is empty. Replace it or remove it.")
+    # A JSON record shows its own end. A row of CSV may stop in the middle of a number.
+    ends = (b"\n", b"\r", b"}") if file.format == "JSON Lines" else (b"\n", b"\r")
+    if whole_rows and _is_text(file) and not block.rstrip(b"\0").endswith(ends):
+        raise _UnfinishedError(
+            f"{printable(file.name)} stops in the middle of a line. If it is complete, end its "
+            "last line, or pass the file by name."
+        )
+    return digest.digest()
+
+
+def _after(source: Source, n_rows: int) -> Source:
+    """The rows of a source that follow its first `n_rows`."""
+
+    def batches() -> Iterator[Batch]:
+        left = n_rows
+        for piece in source.pieces(1):
+            for batch in piece:
+                skip, left = min(left, batch.n_rows), max(left - batch.n_rows, 0)
+                columns = {role: column[skip:] for role, column in batch.columns.items()}
+                yield replace(
+                    batch, columns=columns, place=replace(batch.place, positions=skip.__add__)
+                )
+
+    def pieces(threads: int) -> list[Piece]:
+        return [batches()]
+
+    return Source(pieces, repeatable=False)

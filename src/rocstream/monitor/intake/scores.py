@@ -1,0 +1,102 @@
+"""What a monitor asks of its sources, and a batch of scores once it is checked."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from difflib import get_close_matches
+from functools import cached_property
+from typing import Any, NamedTuple, TypeVar
+
+import pyarrow as pa
+
+from rocstream.columns.batch import Batch, Place
+from rocstream.columns.check import Checker
+from rocstream.columns.classes import LabelReader
+from rocstream.columns.rows import Rows
+from rocstream.errors import CellError
+from rocstream.kernels.jit import Array
+from rocstream.monitor.intake.times import Placed, place
+from rocstream.monitor.settings import Settings
+from rocstream.sources import names as naming
+from rocstream.sources.request import NO_PARTITION, Partition, Request
+
+T = TypeVar("T")
+
+
+@dataclass(eq=False)
+class ScoreRequest(Request):
+    """A request that does without the label where a source has no such column."""
+
+    # In JSON a field may be absent from the first records and present in later ones.
+    sparse: bool = False
+
+    @classmethod
+    def of_monitor(cls, settings: Settings) -> "ScoreRequest":
+        usual = Request.of(settings.options)
+        extra = {"time": settings.time} | ({"id": settings.id} if settings.id else {})
+        return cls(usual.columns | extra, (), usual.encoding, usual.decimal)
+
+    def select(
+        self, names: Sequence[str], origin: str, partition: Partition = NO_PARTITION
+    ) -> dict[str, set[str]]:
+        if self._has_label([*names, *partition]):
+            return super().select(names, origin, partition)
+        if self.sparse:
+            return super().select([*names, self.columns["label"]], origin, partition)
+        return self._unlabelled.select(names, origin, partition)
+
+    def pick(
+        self, batch: pa.RecordBatch, place: Place, partition: Partition = NO_PARTITION, **how: Any
+    ) -> Batch:
+        if self._has_label([*batch.schema.names, *partition]):
+            return super().pick(batch, place, partition, **how)
+        return self._unlabelled.pick(batch, place, partition, **how)
+
+    def _has_label(self, names: Sequence[str]) -> bool:
+        label = self.columns["label"]
+        if naming.split(label, names)[0]:
+            return True
+        # Without ids no label can come later, so a near miss is a slip, which selecting reports.
+        others = set(names) - set(self.columns.values())
+        return "id" not in self.columns and bool(get_close_matches(label, others, cutoff=0.8))
+
+    @cached_property
+    def _unlabelled(self) -> Request:
+        return Request(without(self.columns, "label"), (), self.encoding, self.decimal)
+
+
+class Scored(NamedTuple):
+    rows: Rows  # all negative, so that a row's score is checked whether or not it has a label
+    labels: Array | None
+    placed: Placed
+
+
+class ScoreChecker:
+    """One thread's way from batches to rows in windows."""
+
+    def __init__(self, settings: Settings, labels: LabelReader) -> None:
+        self._settings, self._labels = settings, labels
+        self._checker = Checker(settings.options, Request.of(settings.options), labels)
+
+    def rows(self, batch: Batch) -> Rows:
+        return self._checker.rows(replace(batch, columns=without(batch.columns, "label")))
+
+    def check(self, batch: Batch) -> Scored:
+        settings, labels = self._settings, None
+        if "label" in batch.columns:
+            labels = read(batch, "label", settings.options.label, self._labels.classes)[0]
+        placed = read(
+            batch, "time", settings.time, lambda c: place(c, settings.calendar, settings.time_unit)
+        )
+        return Scored(self.rows(batch), labels, placed)
+
+
+def read(batch: Batch, role: str, name: str, reader: Callable[[pa.Array], T]) -> T:
+    """Apply `reader` to a column, and give its errors their place."""
+    try:
+        return reader(batch.columns[role])
+    except CellError as error:
+        raise batch.place.error(name, error) from None
+
+
+def without(columns: dict[str, T], *roles: str) -> dict[str, T]:
+    return {role: column for role, column in columns.items() if role not in roles}

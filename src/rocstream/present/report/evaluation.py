@@ -1,0 +1,49 @@
+"""The report on one model."""
+
+import math
+import os
+from collections.abc import Iterable
+
+from rocstream.evaluation import Evaluation
+from rocstream.metrics import thresholds
+from rocstream.present import wording
+from rocstream.present.report import slider
+from rocstream.present.report.charts import curve_charts, score_chart
+from rocstream.present.report.page import write_page
+
+MOST_ROWS = 20
+
+
+def write_evaluation(
+    evaluation: Evaluation, path: str | os.PathLike[str], matters: str | Iterable[str] = ()
+) -> None:
+    """What `Evaluation.report` does."""
+    view, advice = evaluation._view, evaluation.advice(matters).splitlines()
+    rows = wording.rows(view)
+    declared = thresholds.shown_thresholds(view) if view.total else ()
+    step = math.ceil(len(declared) / MOST_ROWS) or 1
+    write_page(
+        path,
+        "evaluation.html",
+        name=view.options.score,
+        reading=wording.reading(view),
+        rows=rows,
+        headline=_headline(rows),
+        intervals={row.name: wording.span(evaluation.interval(row.name)) for row in rows},
+        advice=advice,
+        charts=curve_charts([evaluation]),
+        score_chart=score_chart(evaluation),
+        sliders=slider.sliders(view),
+        slider_measures=slider.MEASURES,
+        weighted=view.state.weighted,
+        confusions=[evaluation.confusion(threshold) for threshold in declared[::step]],
+        n_thresholds=len(declared),
+        slices=wording.worst_slices(view.state, MOST_ROWS) if evaluation.slices else [],
+        n_slices=len(evaluation.slices),
+    )
+
+
+def _headline(rows: list[wording.Row]) -> list[wording.Row]:
+    """The usual measures. Where the losses are undefined, the next in line stand in for them."""
+    areas, rest = rows[:2], sorted(rows[2:], key=lambda row: row.value == "n/a")
+    return [*areas, *rest[:2]]

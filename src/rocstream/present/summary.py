@@ -1,0 +1,67 @@
+"""An evaluation as plain data."""
+
+import math
+from typing import Any
+
+from rocstream.kernels.layout import CLIPPED
+from rocstream.metrics import measures, thresholds
+from rocstream.metrics.estimate import finite, finite_values
+from rocstream.metrics.view import View
+from rocstream.present.tables import row_counts
+
+
+def score_range(view: View) -> tuple[float, float]:
+    if not view.total:
+        return math.nan, math.nan
+    low, high = sorted(view.options.sign * end + 0.0 for end in view.extent)
+    return low, high
+
+
+def facts(view: View) -> dict[str, Any]:
+    """What was read, and how."""
+    state, options = view.state, view.options
+    positive = state.labels.positive if options.positive is None else options.positive
+    return {
+        "n_files": state.n_files,
+        **{name: int(count) for name, count in row_counts(view.sums).items()},
+        "n_clipped": 0 if view.not_probabilities else int(view.sums[CLIPPED]),
+        "label": options.label,
+        "score": options.score,
+        "weight": options.weight,
+        "weighted": state.weighted,
+        "positive": ("yes" if state.labels.negative == "no" else 1)
+        if positive is None
+        else positive,
+        "logits": options.logits,
+        "lower_is_positive": options.lower_is_positive,
+        "score_range": [finite(end) for end in score_range(view)],
+        "prevalence": finite(measures.prevalence(view)),
+        "mean_score": finite(measures.mean_score(view)),
+    }
+
+
+def summary(view: View) -> dict[str, Any]:
+    metrics = {
+        name: measures.compute(view, name).to_dict()
+        | {"baseline": finite(measures.baseline(view, name))}
+        for name in measures.SUMMARY
+    }
+    return facts(view) | metrics | {"confusion": _confusions(view)}
+
+
+def scalars(view: View, prefix: str) -> dict[str, float]:
+    flat = {name: float(count) for name, count in row_counts(view.sums).items()}
+    for name in ("prevalence", "mean_score", *measures.SUMMARY):
+        flat[name] = float(measures.compute(view, name))
+    matrices = _confusions(view)
+    for matrix in matrices:
+        suffix = f"_at_{matrix['threshold']}" if len(matrices) > 1 else ""
+        for name in ("accuracy", "precision", "recall", "specificity", "f1", "mcc"):
+            flat[name + suffix] = math.nan if matrix[name] is None else matrix[name]
+    return {prefix + name: value for name, value in flat.items()}
+
+
+def _confusions(view: View) -> list[dict[str, Any]]:
+    columns = thresholds.columns(view, thresholds.shown_thresholds(view))
+    rows = zip(*(column.tolist() for column in columns.values()), strict=True)
+    return [finite_values(dict(zip(columns, row, strict=True))) for row in rows]

@@ -1,0 +1,1 @@
+"""Runs a pass over a source: on threads, on an executor or on Spark."""

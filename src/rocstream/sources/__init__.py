@@ -1,0 +1,1 @@
+"""From files, frames and streams to Arrow batches of the wanted columns."""

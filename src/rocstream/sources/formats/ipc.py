@@ -1,0 +1,52 @@
+"""Reads Arrow IPC files, Feather among them, and IPC streams."""
+
+from collections.abc import Iterator
+
+import pyarrow as pa
+
+from rocstream.columns.batch import Piece, reading
+from rocstream.sources.files import File
+from rocstream.sources.formats.blocks import open_bytes
+from rocstream.sources.frames import sliced
+from rocstream.sources.request import Request
+
+MAGIC = b"ARROW1"
+
+
+def ipc_pieces(file: File, request: Request) -> Iterator[Piece]:
+    row = 0
+    with reading(file.name, "Arrow"):
+        try:
+            for batch in _read(file, request):
+                batch.validate(full=True)  # the format has no checksums, and offsets are trusted
+                yield from sliced(batch, request, file.name, row, file.partition)
+                row += len(batch)
+        except pa.ArrowMemoryError as error:  # a damaged length can be any number
+            raise OSError(f"one of its batches does not fit in memory ({error})") from error
+
+
+def _read(file: File, request: Request) -> Iterator[pa.RecordBatch]:
+    def only_wanted(schema: pa.Schema) -> pa.ipc.IpcReadOptions:
+        wanted = request.select(schema.names, file.name, file.partition)
+        return pa.ipc.IpcReadOptions(included_fields=list(map(schema.get_field_index, wanted)))
+
+    if file.is_pipe:
+        with open_bytes(file) as stream:
+            yield from pa.ipc.open_stream(stream)
+        return
+    with open_bytes(file) as stream:
+        has_footer = stream.read(len(MAGIC)) == MAGIC
+    if has_footer and not file.compression:
+        with file.filesystem.open_input_file(file.path) as handle:
+            reader = pa.ipc.open_file(handle, options=only_wanted(pa.ipc.open_file(handle).schema))
+            yield from map(reader.get_batch, range(reader.num_record_batches))
+        return
+    options = None
+    for schema_only in (True, False):
+        with open_bytes(file) as stream:
+            stream.read(8 if has_footer else 0)  # after its padded magic, a file is a stream
+            reader = pa.ipc.open_stream(stream, options=options)
+            if schema_only:
+                options = only_wanted(reader.schema)
+            else:
+                yield from reader

@@ -1,0 +1,115 @@
+"""Reads tables and data frames, known by their methods so that none becomes a dependency."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import pyarrow as pa
+
+from rocstream.columns.batch import BATCH_ROWS, Batch, Piece, Place, reading
+from rocstream.errors import InputError, quote
+from rocstream.sources.arrays import as_column
+from rocstream.sources.names import matches
+from rocstream.sources.request import NO_PARTITION, Partition, Request
+
+
+def library(source: Any) -> str:
+    """The package of the source's class, or of the frame class that it derives from."""
+    packages = [kind.__module__.partition(".")[0].strip("_") for kind in type(source).__mro__]
+    known = ("pandas", "polars", "duckdb", "pyspark")
+    return next((package for package in packages if package in known), packages[0])
+
+
+def is_table(source: Any) -> bool:
+    """Whether the source is in memory, and so can be read again and by any thread."""
+    if isinstance(source, (pa.RecordBatch, pa.Table, Mapping)):
+        return True
+    eager = library(source) in ("pandas", "polars") and not hasattr(type(source), "collect")
+    return eager and hasattr(type(source), "columns")
+
+
+class Table:
+    """The wanted columns of a source in memory."""
+
+    def __init__(self, source: Any, request: Request, origin: str) -> None:
+        self._request, self._origin = request, origin
+        self._bfloat16: frozenset[str] = frozenset()
+        if isinstance(source, pa.RecordBatch) and not request.filters:
+            self._batches = [source]
+        else:
+            source, self._bfloat16 = _to_table(source, request, origin)
+            self._batches = source.to_batches()
+        self.n_rows: int = source.num_rows
+
+    def pieces(self, row: int = 0) -> Iterator[Piece]:
+        """The rows, numbered on from `row`."""
+        for batch in self._batches:
+            yield from sliced(batch, self._request, self._origin, row, bfloat16=self._bfloat16)
+            row += len(batch)
+
+
+def sliced(
+    batch: pa.RecordBatch,
+    request: Request,
+    origin: str,
+    row: int,
+    partition: Partition = NO_PARTITION,
+    bfloat16: frozenset[str] = frozenset(),
+) -> list[Piece]:
+    """A decoded batch of any size, as pieces that suit a thread."""
+    if len(batch) <= BATCH_ROWS:
+        return [_picked(batch, request, Place(origin, row), partition, bfloat16)]
+    return [
+        _picked(batch.slice(i, BATCH_ROWS), request, Place(origin, row + i), partition, bfloat16)
+        for i in range(0, len(batch), BATCH_ROWS)
+    ]
+
+
+def _picked(
+    batch: pa.RecordBatch, request: Request, place: Place, keys: Partition, bfloat16: frozenset[str]
+) -> Iterator[Batch]:
+    picked = request.pick(batch, place, keys)
+    picked.bfloat16 = bfloat16
+    yield picked
+
+
+def stream_of(source: Any, request: Request) -> Any:
+    """The tables of a lazy frame, a query or an Arrow stream; None for any other source."""
+    package, origin = library(source), "the stream"
+    if package == "polars" and hasattr(source, "collect_batches"):
+        wanted = request.select(source.collect_schema().names(), origin)
+        return iter(source.select(list(wanted)).collect_batches(chunk_size=BATCH_ROWS))
+    if package == "duckdb" and hasattr(source, "project"):
+        quoted = (name.replace('"', '""') for name in request.select(source.columns, origin))
+        source = source.project(", ".join(f'"{name}"' for name in quoted))
+    if not isinstance(source, pa.RecordBatchReader):
+        if not hasattr(source, "__arrow_c_stream__"):
+            return None
+        try:
+            source = pa.RecordBatchReader.from_stream(source)
+        except pa.ArrowInvalid:
+            return None  # a single column
+    request.select(source.schema.names, origin)
+    return _read_stream(source)
+
+
+def _read_stream(reader: pa.RecordBatchReader) -> Iterator[pa.RecordBatch]:
+    with reading("the stream", "Arrow"):
+        yield from reader
+
+
+def _to_table(frame: Any, request: Request, origin: str) -> tuple[pa.Table, frozenset[str]]:
+    """Only the wanted columns: the others may be slow or impossible to convert."""
+    if isinstance(frame, pa.RecordBatch | pa.Table):
+        wanted = frame.select(list(request.select(frame.schema.names, origin)))
+        return pa.Table.from_arrays(wanted.columns, schema=wanted.schema), frozenset()
+    labels = list(frame if isinstance(frame, Mapping) else frame.columns)
+    names = [str(label) for label in labels]
+    columns, narrow = {}, set()
+    for name, uses in request.select(names, origin).items():
+        columns[name], is_narrow = as_column(frame[labels[names.index(name)]], name)
+        if is_narrow and "score" in uses:
+            narrow |= {r for r, c in request.columns.items() if name in matches(str(c), names)}
+    if len({len(column) for column in columns.values()}) > 1:
+        lengths = ", ".join(f"{quote(name)} has {len(c)}" for name, c in columns.items())
+        raise InputError(f"The columns differ in length: {lengths}. Pass one value for each row.")
+    return pa.table(columns), frozenset(narrow)

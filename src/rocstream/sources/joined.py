@@ -1,0 +1,51 @@
+"""Joins the batches of many small files, so that they are checked and folded at one go."""
+
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import accumulate
+
+import pyarrow as pa
+
+from rocstream.columns.batch import Batch, Place
+
+# With this many rows, the cost of handling a batch no longer matters.
+_ENOUGH_ROWS = 1 << 15
+
+
+@dataclass(slots=True)
+class _JoinedPlace(Place):
+    parts: Sequence[Batch] = ()
+
+    def __call__(self, row: int | None) -> str:
+        if row is None:
+            return self.parts[0].place(None)
+        starts = list(accumulate((part.n_rows for part in self.parts), initial=0))
+        index = bisect_right(starts, row) - 1
+        return self.parts[index].place(row - starts[index])
+
+
+def joined(batches: Iterable[Batch]) -> Iterator[Batch]:
+    """The same rows in the same order, with small neighbours of the same types as one batch."""
+    held: list[Batch] = []
+    held_layout, n_rows = None, 0
+    for batch in batches:
+        layout, size = (batch.decimal, [c.type for c in batch.columns.values()]), batch.n_rows
+        if held and (layout != held_layout or n_rows + size > _ENOUGH_ROWS):
+            yield from _join(held)
+            held, n_rows = [], 0
+        held.append(batch)
+        held_layout, n_rows = layout, n_rows + size
+    yield from _join(held)
+
+
+def _join(parts: list[Batch]) -> list[Batch]:
+    if len(parts) < 2:
+        return parts
+    first = parts[0]
+    try:
+        columns = {r: pa.concat_arrays([part.columns[r] for part in parts]) for r in first.columns}
+    except pa.ArrowException:  # dictionaries that hold a null, or outgrow their codes
+        return parts
+    place = _JoinedPlace(first.place.origin, parts=parts)
+    return [replace(first, columns=columns, place=place, progress=sum(p.progress for p in parts))]

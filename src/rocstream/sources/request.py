@@ -1,0 +1,195 @@
+"""What a job asks of its source, and how that is picked out of each batch."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from rocstream.columns.batch import Batch, Place
+from rocstream.columns.buffers import compute, plain, values, wrap
+from rocstream.errors import InputError, quote
+from rocstream.options import ROLES, Options
+from rocstream.sources import names as naming
+from rocstream.sources.conditions import Condition
+from rocstream.sources.expressions import Formula
+
+# The values of a file's partition keys, each as an array of one.
+Partition = Mapping[str, pa.Array]
+NO_PARTITION: Partition = {}
+# The uses of a column that no role or condition names.
+EXPRESSION, ROW_COUNT = "an expression", "the row count"
+
+
+def by_role(index: int) -> str:
+    return f"by:{index}"
+
+
+@dataclass(eq=False)
+class Request:
+    """Column names or expressions by role, and the filters that rows must pass.
+
+    A role may carry a suffix, as in "score:new". Scores, weights and counts are numbers, and
+    labels and slice keys have few distinct values. Any other role comes as the source has it.
+    """
+
+    columns: dict[str, Any]
+    filters: tuple[Any, ...] = ()
+    encoding: str | None = None
+    decimal: str | None = None
+    _plans: list[tuple[pa.Schema, "_Plan"]] = field(default_factory=list, init=False)
+    _last_uses: tuple[list[str], dict[str, set[str]]] | None = field(default=None, init=False)
+
+    @classmethod
+    def of(cls, options: Options, filter: Any = None) -> "Request":
+        columns = {role: getattr(options, role) for role in ROLES} | dict(options.expressions)
+        columns |= {by_role(i): name for i, name in enumerate(options.by)}
+        wanted = {role: column for role, column in columns.items() if column is not None}
+        return cls(wanted, _filters(filter), options.encoding, options.decimal)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Request, (self.columns, self.filters, self.encoding, self.decimal)
+
+    def named(self) -> list[tuple[str, str]]:
+        """Each column that is asked for by name, with its use."""
+        roles = [(c, role.partition(":")[0]) for role, c in self.columns.items() if type(c) is str]
+        return roles + [(f.column, "the filter") for f in self.filters if type(f) is Condition]
+
+    def mentioned(self, names: Sequence[str]) -> list[str]:
+        """The columns that expressions refer to."""
+        parts = (*self.columns.values(), *self.filters)
+        expressions = [part for part in parts if type(part) not in (str, Condition)]
+        return [name for part in expressions for name in naming.mentioned(part, names)]
+
+    def select(
+        self, names: Sequence[str], origin: str, partition: Partition = NO_PARTITION
+    ) -> dict[str, set[str]]:
+        """The columns to read among `names`, each with its uses."""
+        uses = self._uses(names, origin, partition)
+        own = {name: use for name, use in uses.items() if name in names} if partition else uses
+        return own or {name: {ROW_COUNT} for name in names[:1]}
+
+    def pick(
+        self,
+        batch: pa.RecordBatch,
+        place: Place,
+        partition: Partition = NO_PARTITION,
+        *,
+        untyped: bool = False,
+        decimal: str | None = None,
+    ) -> Batch:
+        """Filter a batch, and take from it the column for each role."""
+        schema, constants = batch.schema, []
+        if partition:
+            own = schema.names
+            constants = [key for key in self._uses(own, place.origin, partition) if key not in own]
+            for key in constants:
+                batch = batch.append_column(key, _repeated(partition[key], len(batch)))
+            schema = batch.schema
+        for known, plan in self._plans:
+            if known.equals(schema) and plan.untyped == untyped:
+                break
+        else:
+            plan = _Plan(self, schema, place.origin, untyped, constants)
+            self._plans = [(schema, plan), *self._plans[:7]]
+        return plan.pick(batch, place, self.decimal or decimal)
+
+    def rules_out(self, partition: Partition) -> bool:
+        """Whether a filter on partition keys alone rejects all of a file's rows."""
+        if not partition or not self.filters:
+            return False
+        keys = pa.record_batch(dict(partition))
+        for part in self.filters:
+            try:
+                mask = _formula(part, keys.schema, "", list(partition))(keys, Place(""), None)
+            except InputError:
+                continue  # it needs the file's own columns
+            if pa.types.is_boolean(mask.type) and not mask.true_count:
+                return True
+        return False
+
+    def _uses(self, names: Sequence[str], origin: str, partition: Partition) -> dict[str, set[str]]:
+        """The wanted columns and partition keys. Most files repeat the last one's answer."""
+        known, last = [*names, *(key for key in partition if key not in names)], self._last_uses
+        if last is not None and last[0] == known:
+            return last[1]
+        uses: dict[str, set[str]] = {}
+        for name, use in (*self.named(), *((name, EXPRESSION) for name in self.mentioned(known))):
+            uses.setdefault(naming.find(name, known, origin, use)[0], set()).add(use)
+        self._last_uses = known, uses
+        return uses
+
+
+class _Plan:
+    """A request resolved against one schema."""
+
+    def __init__(
+        self, request: Request, schema: pa.Schema, origin: str, untyped: bool, keys: list[str]
+    ) -> None:
+        self.untyped = untyped
+        loose = schema.names if untyped else keys
+        self._filters = [_formula(part, schema, origin, loose) for part in request.filters]
+        self._columns: dict[str, Formula | tuple[str, ...]] = {}
+        for role, column in request.columns.items():
+            if isinstance(column, str):
+                path = naming.find_path(column, schema, origin, role.partition(":")[0])
+                if not pa.types.is_run_end_encoded(schema.field(path[0]).type):
+                    self._columns[role] = path
+                    continue
+                column = compute().field(*path)  # which decodes it
+            self._columns[role] = Formula(column, schema, loose)
+
+    def pick(self, batch: pa.RecordBatch, place: Place, decimal: str | None) -> Batch:
+        for formula in self._filters:
+            batch, place = _filtered(batch, formula(batch, place, decimal), place)
+        columns = {}
+        for role, column in self._columns.items():
+            if isinstance(column, Formula):
+                columns[role] = column(batch, place, decimal)
+            elif len(column) == 1:
+                columns[role] = batch.column(column[0])
+            else:
+                columns[role] = compute().struct_field(batch.column(column[0]), list(column[1:]))
+        return Batch(columns, place, decimal)
+
+
+def _formula(part: Any, schema: pa.Schema, origin: str, untyped: Sequence[str]) -> Formula:
+    expression = part.expression(schema, origin, untyped) if isinstance(part, Condition) else part
+    return Formula(expression, schema, untyped)
+
+
+def _repeated(value: pa.Array, n_rows: int) -> pa.Array:
+    if value.null_count:
+        return pa.nulls(n_rows, value.type)
+    return pa.DictionaryArray.from_arrays(wrap(np.zeros(n_rows, np.int32)), value, safe=False)
+
+
+def _filtered(batch: pa.RecordBatch, mask: pa.Array, place: Place) -> tuple[pa.RecordBatch, Place]:
+    if not pa.types.is_boolean(mask.type):
+        raise InputError(f"filter must be true or false for each row, but it gives {mask.type}.")
+    if mask.true_count == len(mask):
+        return batch, place
+
+    def position(row: int) -> int:
+        before = int(values(compute().indices_nonzero(mask))[row])
+        return before if place.positions is None else place.positions(before)
+
+    columns = [_filterable(column) for column in batch.columns]
+    kept = pa.RecordBatch.from_arrays(columns, batch.schema.names).filter(mask)
+    return kept, replace(place, positions=position)
+
+
+def _filterable(column: pa.Array) -> pa.Array:
+    return column if isinstance(column, pa.DictionaryArray) else plain(column)
+
+
+def _filters(given: Any) -> tuple[Any, ...]:
+    parts = [] if given is None else given if isinstance(given, list | tuple) else [given]
+    for part in parts:
+        if not isinstance(part, str) and type(part).__name__ != "Expression":
+            raise InputError(
+                'filter must be a pyarrow.compute expression or text such as "country == DE", '
+                f"not {quote(part)}."
+            )
+    return tuple(Condition.parse(part) if isinstance(part, str) else part for part in parts)

@@ -1,0 +1,242 @@
+"""Turns whatever a user passes as a source into pieces of work."""
+
+import codecs
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache
+from itertools import chain, islice
+from typing import Any
+
+import pyarrow as pa
+
+from rocstream.columns.batch import BATCH_ROWS, Batch, Piece, reading
+from rocstream.errors import InputError
+from rocstream.sources import frames
+from rocstream.sources.files import File, list_files
+from rocstream.sources.formats import ipc
+from rocstream.sources.formats.blocks import not_supported, open_bytes
+from rocstream.sources.joined import joined
+from rocstream.sources.request import Request
+
+_PATH = (str, os.PathLike)
+STANDARD_INPUT = "-"
+_RUN_BYTES = 1 << 19
+_TINY = 1 << 15
+
+
+@dataclass(slots=True)
+class Source:
+    """Rows to read. `pieces` takes the number of threads that will share them."""
+
+    pieces: Callable[[int], Iterable[Piece]]
+    # Otherwise it is read once, by the caller's thread alone: a generator may be tied to its
+    # thread, or reuse its buffers for the next batch.
+    repeatable: bool
+    files: Sequence[File] = ()
+    n_rows: int | None = None  # known for a table
+
+    @property
+    def size(self) -> int | None:
+        """What the batches' progress adds up to, where that is known."""
+        known = all(f.size and not f.compression and f.format != "Arrow" for f in self.files)
+        return sum(file.size or 0 for file in self.files) if known and self.files else None
+
+
+def open_source(source: Any, request: Request, filesystem: Any = None) -> Source:
+    if frames.is_table(source):
+        table = frames.Table(source, request, "the table")
+        return Source(lambda _: table.pieces(), True, n_rows=table.n_rows)
+    paths = [source] if isinstance(source, _PATH) else source
+    if isinstance(paths, list | tuple) and paths and all(isinstance(p, _PATH) for p in paths):
+        named = [path for path in paths if path != STANDARD_INPUT]
+        piped = [File(None, STANDARD_INPUT, "standard input", None, format="CSV")]
+        return file_source(
+            list_files(named, filesystem) + piped[: len(paths) - len(named)], request
+        )
+    if type(source).__module__.startswith("pyarrow._dataset") and hasattr(source, "to_batches"):
+        return _dataset_source(source, request)
+    if frames.library(source) == "pyspark":
+        raise InputError("Only evaluate_stream takes a Spark DataFrame, and folds it on Spark.")
+    if (stream := frames.stream_of(source, request)) is not None:
+        return Source(lambda _: _table_pieces(stream, request), False)
+    if (
+        isinstance(source, Iterable)
+        and not hasattr(source, "read")
+        and not hasattr(source, "shape")
+    ):
+        items = iter(source)
+        first = list(islice(items, 1))
+        if first and isinstance(first[0], _PATH):  # such as Path.glob()
+            paths = [*first, *items]
+            if all(isinstance(path, _PATH) for path in paths):
+                return open_source(paths, request, filesystem)
+        elif isinstance(source, list | tuple) and all(map(frames.is_table, source)):
+            return Source(lambda _: _table_pieces(source, request), True)
+        else:
+            return Source(lambda _: _table_pieces(chain(first, items), request), False)
+    raise _not_a_source(source)
+
+
+def file_source(files: Sequence[File], request: Request) -> Source:
+    files = _not_ruled_out(files, request) if request.filters else files
+    total = sum(file.size or 0 for file in files)
+
+    def batches(run: list[File]) -> Iterator[Batch]:
+        for file in run:
+            for piece in _file_pieces(file, request):
+                yield from piece
+
+    def pieces(threads: int) -> Iterator[Piece]:
+        # Opening a tiny file is nearly all Python, in which threads only hold each other up.
+        tiny = all(
+            f.is_local and f.format == "Parquet" and 0 < (f.size or 0) < _TINY for f in files
+        )
+        for run in [list(files)] if tiny and files else _runs(files):
+            # A file is shared out only where it would hold up the rest.
+            if len(run) > 1:
+                yield joined(batches(run))
+            elif len(files) < 4 * threads or (run[0].size or 0) * 4 * threads > total:
+                yield from _file_pieces(run[0], request)
+            else:
+                yield batches(run)
+
+    repeatable = not any(file.is_pipe for file in files)
+    return Source(pieces, repeatable, files)
+
+
+def _not_ruled_out(files: Sequence[File], request: Request) -> list[File]:
+    """The files whose partition keys may pass the filter.
+
+    A file's own column wins over a key. So a key decides nothing where it is null, or the same for
+    all files, as is that of a folder above them such as "country=all".
+    """
+    folders = {id(file.partition): file.partition for file in files}
+    first = files[0].partition if files else {}
+    varying = {key for keys in folders.values() for key in keys if keys[key] != first.get(key)}
+    ruled_out = {
+        folder
+        for folder, keys in folders.items()
+        if request.rules_out({k: v for k, v in keys.items() if k in varying and not v.null_count})
+    }
+    return [file for file in files if id(file.partition) not in ruled_out]
+
+
+def _runs(files: Sequence[File]) -> Iterator[list[File]]:
+    """Each file alone, but small local ones together. A remote one is mostly waiting."""
+    run: list[File] = []
+    room = 0
+    for file in files:
+        size = file.size if file.size and file.is_local else _RUN_BYTES + 1
+        if size > room:
+            yield from [run] if run else []
+            run, room = [], _RUN_BYTES
+        run.append(file)
+        room -= size
+    yield from [run] if run else []
+
+
+def _file_pieces(file: File, request: Request) -> Iterator[Piece]:
+    return _reader(file.format or _format_by_content(file))(file, request)
+
+
+@cache
+def _reader(kind: str) -> Callable[[File, Request], Iterator[Piece]]:
+    """Each is imported when it is needed, since pyarrow's readers are slow to load."""
+    if kind == "Parquet":
+        from rocstream.sources.formats.parquet import parquet_pieces
+
+        return parquet_pieces
+    if kind == "CSV":
+        from rocstream.sources.formats.delimited import delimited_pieces
+
+        return delimited_pieces
+    if kind == "JSON Lines":
+        from rocstream.sources.formats.json_lines import json_pieces
+
+        return json_pieces
+    return ipc.ipc_pieces
+
+
+def _format_by_content(file: File) -> str:
+    if file.is_pipe:
+        return "CSV"
+    with reading(file.name, "data"), open_bytes(file) as stream:
+        start = stream.read(64).removeprefix(codecs.BOM_UTF8).lstrip()
+    if start.startswith((b"PK\3\4", b"\x1f\x8b", b"\xd0\xcf\x11\xe0", b"ORC\n", b"Obj\1")):
+        raise not_supported(file)
+    starts = {b"PAR1": "Parquet", ipc.MAGIC: "Arrow", b"\xff" * 4: "Arrow", b"{": "JSON Lines"}
+    return next((kind for magic, kind in starts.items() if start.startswith(magic)), "CSV")
+
+
+def _table_pieces(tables: Iterable[Any], request: Request) -> Iterator[Piece]:
+    row = 0
+    for table in _flattened(tables, request):
+        selected = frames.Table(table, request, "the stream")
+        yield from selected.pieces(row)
+        row += selected.n_rows
+
+
+def _flattened(tables: Iterable[Any], request: Request) -> Iterator[Any]:
+    for table in tables:
+        if frames.is_table(table):
+            yield table
+        elif (stream := frames.stream_of(table, request)) is not None:
+            yield from stream
+        else:
+            raise _not_a_source(table)
+
+
+def _dataset_source(source: Any, request: Request) -> Source:
+    from pyarrow import dataset
+
+    if isinstance(source, dataset.Scanner):
+        return open_source(source.to_reader(), request)
+    if (files := _parquet_files(source, dataset)) is not None:
+        return file_source(files, request)
+    columns = list(request.select(source.schema.names, "the dataset"))
+
+    def pieces(threads: int) -> Iterator[Piece]:
+        with reading("the dataset", "a dataset"):
+            batches = source.to_batches(
+                columns=columns, batch_size=BATCH_ROWS, batch_readahead=1, fragment_readahead=1
+            )
+            yield from _table_pieces(batches, request)
+
+    return Source(pieces, repeatable=True)
+
+
+def _parquet_files(source: Any, dataset: Any) -> list[File] | None:
+    """A Parquet dataset's files, to read directly: its scanner holds too much and casts types."""
+    if not isinstance(getattr(source, "format", None), dataset.ParquetFileFormat):
+        return None
+    try:
+        fragments = list(source.get_fragments())
+    except ValueError:
+        return None  # it carries a filter that only its scanner knows
+    files = {}
+    for fragment in fragments:
+        if fragment.filesystem is None:
+            return None
+        keys = dataset.get_partition_keys(fragment.partition_expression)
+        fields = source.partitioning.schema.names if source.partitioning else []
+        partition = {
+            field.name: pa.array(
+                [keys.get(field.name)], getattr(field.type, "value_type", field.type)
+            )
+            for field in source.schema
+            if field.name in keys or (field.name in fields and fields != source.schema.names)
+        }
+        with reading(fragment.path, "Parquet"):
+            groups = [group.id for group in fragment.row_groups]
+        path = fragment.path
+        file = File(fragment.filesystem, path, path, None, None, partition, groups, "Parquet")
+        files[path, *groups] = file
+    return list(files.values())
+
+
+def _not_a_source(source: Any) -> InputError:
+    return InputError(
+        f"Cannot read rows from a {type(source).__name__}. Pass paths, a table, a data frame, or "
+        "an iterable of those. For arrays of labels and scores, call evaluate() or update_arrays()."
+    )
