@@ -52,7 +52,7 @@ def test_many_cold_starts_share_a_cache_that_survives_damage(tmp_path):
     for process in [start(JOB, *order, NUMBA_CACHE_DIR=tmp_path) for order in orders]:
         assert output(process) == 2 * ANSWER
     assert output(start(JOB, "f4", "f8", NUMBA_CACHE_DIR=tmp_path)) == 2 * ANSWER
-    damaged = [*tmp_path.rglob("*fitting_level*.nbi"), *tmp_path.rglob("*classify*.nbc")]
+    damaged = [*tmp_path.rglob("*fitting_grain*.nbi"), *tmp_path.rglob("*classify*.nbc")]
     assert len(damaged) == 4
     for file in damaged:
         file.write_bytes(file.read_bytes()[:100])

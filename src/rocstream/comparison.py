@@ -118,7 +118,7 @@ class Comparison(Mapping[str, Evaluation]):
 
         def measure(place: int | None, level: float) -> Difference | Estimate:
             part = self if place is None else self._slice(place)
-            if reason := part[model]._view.lacks(negatives=False, positives=False):
+            if reason := part[model]._view.undefined_reason(negatives=False, positives=False):
                 return undefined(reason)
             return part.difference(model, self._baseline, rule.metric, level)
 

@@ -10,7 +10,7 @@ import pyarrow as pa
 from rocstream.accumulate.accumulator import fold_held
 from rocstream.accumulate.pending import Ledger
 from rocstream.accumulate.tray import Tray
-from rocstream.columns.batch import Batch, Place
+from rocstream.columns.batch import Batch, RowLocation
 from rocstream.columns.buffers import without_nulls
 from rocstream.columns.check import Checker
 from rocstream.columns.classes import LabelReader
@@ -27,7 +27,7 @@ from rocstream.threads import thread_count
 
 # An update with fewer rows waits for company. A larger one is worth folding on all cores at once.
 _LARGE_UPDATE = 1 << 21
-_TABLE = Place("the table")
+_TABLE = RowLocation("the table")
 
 
 class Evaluator:

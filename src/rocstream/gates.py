@@ -175,7 +175,7 @@ def parse_rules(rules: str | Iterable[str], differences: Sequence[str] = ()) -> 
 
 def measured(view: View, rule: Rule, level: float) -> Estimate | Uncertain:
     """What a rule asks of an evaluation."""
-    if reason := view.lacks(negatives=False, positives=False):
+    if reason := view.undefined_reason(negatives=False, positives=False):
         return Estimate(math.nan, reason=reason)
     if rule.metric in ROW_COUNTS:
         return Estimate(int(row_counts(view.sums)[rule.metric]))

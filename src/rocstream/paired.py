@@ -8,14 +8,14 @@ from functools import reduce
 from operator import add
 from typing import Any, Unpack
 
-from rocstream.accumulate.accumulator import Folder, made_exact
+from rocstream.accumulate.accumulator import Accumulator, made_exact
 from rocstream.accumulate.exact import ScoreStore
 from rocstream.columns.rows import Rows
 from rocstream.comparison import Comparison
 from rocstream.errors import InputError, changed_between_passes, quote
 from rocstream.evaluating import TOLERANCE, Job, sharpened
 from rocstream.evaluation import Evaluation
-from rocstream.inference.paired import Lookups, PairFolder
+from rocstream.inference.paired import Lookups, PairAccumulator
 from rocstream.metrics.view import View
 from rocstream.options import Keywords, Options, one_or_many
 from rocstream.run.passes import Passes
@@ -68,7 +68,9 @@ def compare(
                 sharpened(view, exact.state) for view, exact in zip(views, finest, strict=True)
             ]
         lookups = Lookups(finest)
-        spreads = reduce(add, passes.run(lambda: PairFolder(lookups), job.threads, job.progress))
+        spreads = reduce(
+            add, passes.run(lambda: PairAccumulator(lookups), job.threads, job.progress)
+        )
     if spreads.n_rows != views[0].sums[:2].sum():
         raise changed_between_passes()
     states = (replace(view.state, n_files=len(opened.files)) for view in views)
@@ -77,7 +79,7 @@ def compare(
 
 class _Folders:
     def __init__(self, options: Options, stores: Sequence[ScoreStore | None]) -> None:
-        self._folders = [Folder(options, store) for store in stores]
+        self._folders = [Accumulator(options, store) for store in stores]
 
     def add(self, models: Sequence[Rows]) -> None:
         for folder, rows in zip(self._folders, models, strict=True):

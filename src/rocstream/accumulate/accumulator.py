@@ -8,8 +8,8 @@ import numpy as np
 
 from rocstream.accumulate.bin_table import BinTable
 from rocstream.accumulate.exact import BYTES_A_DISTINCT_SCORE, ScoreStore
-from rocstream.accumulate.sliced import SliceSorter
-from rocstream.accumulate.sorted_scores import Ordered, exact_areas
+from rocstream.accumulate.sliced import SliceAccumulator
+from rocstream.accumulate.sorted_scores import SortedScores, exact_areas
 from rocstream.accumulate.sums import Sums
 from rocstream.columns.rows import Rows
 from rocstream.kernels.fold import fold
@@ -23,7 +23,7 @@ from rocstream.state.state import State, merge_states
 _CLASSES = np.array([NEGATIVE, POSITIVE], np.uint8)
 
 
-class Folder:
+class Accumulator:
     """One thread's running, binned state. Rows all have weights, or none has.
 
     With a `store`, it also hands over every score for an exact answer.
@@ -33,8 +33,8 @@ class Folder:
         self._options, self._store = options, store
         self._sums, self._table = Sums(options, 1), BinTable(options)
         exact_bins = options.memory_limit // BYTES_A_DISTINCT_SCORE if options.exact else 0
-        self._sorter = SliceSorter(options, exact_bins) if options.by else None
-        self._precision: str | None = None
+        self._sorter = SliceAccumulator(options, exact_bins) if options.by else None
+        self._float_type: str | None = None
         self._weighted = options.weight is not None
 
     def add(self, rows: Rows) -> None:
@@ -62,7 +62,7 @@ class Folder:
                 break
             rest = rows[done:]
         if done:
-            self._precision = widest(self._precision, rows.precision)
+            self._float_type = widest(self._float_type, rows.float_type)
         return done
 
     def result(self) -> State:
@@ -70,7 +70,7 @@ class Folder:
         overall = Groups(self._sums.result(), self._table.extent[None].copy(), self._table.result())
         slices = None if self._sorter is None else self._sorter.result()
         return State(
-            self._options, overall, slices, precision=self._precision, weighted=self._weighted
+            self._options, overall, slices, float_type=self._float_type, weighted=self._weighted
         )
 
 
@@ -82,7 +82,7 @@ def made_exact(state: State, store: ScoreStore) -> State:
         n_bins = slices.groups.histograms.sizes.sum()
         if n_bins * BYTES_A_DISTINCT_SCORE > options.memory_limit:
             slices = replace(slices, groups=slices.groups.coarsened(options.max_slice_bins))
-    if not overall.histograms.levels.any():
+    if not overall.histograms.grains.any():
         return replace(state, overall=overall, slices=slices)
     areas, histogram = store.finish(overall.positive_weight, keep=options.exact)
     if histogram is not None:
@@ -98,7 +98,7 @@ def fold_held(batches: Sequence[Rows], options: Options, threads: int = 1) -> St
         if options.exact:
             states.append(_fold_exactly(run, options, threads))
             continue
-        folder = Folder(options)
+        folder = Accumulator(options)
         for rows in _joined(run):
             folder.add(rows)
         states.append(folder.result())
@@ -114,7 +114,7 @@ def _joined(batches: Sequence[Rows]) -> list[Rows]:
 def _fold_exactly(batches: Sequence[Rows], options: Options, threads: int) -> State:
     slices = None
     if options.by:
-        sorter = SliceSorter(options, UNLIMITED)
+        sorter = SliceAccumulator(options, UNLIMITED)
         for rows in _joined(batches):
             sorter.add(rows)
         slices = sorter.result()
@@ -122,15 +122,15 @@ def _fold_exactly(batches: Sequence[Rows], options: Options, threads: int) -> St
     sums = Sums(options, 1)
     rows = sums.set_aside(Rows.concatenate(batches))
     sums.add(rows)
-    ordered = Ordered.of(rows, threads)
+    ranked = SortedScores.of(rows, threads)
     overall = Groups(
-        sums.result(), np.array([ordered.extent]), lambda: Histograms.single(ordered.bins(), 0)
+        sums.result(), np.array([ranked.extent]), lambda: Histograms.single(ranked.bins(), 0)
     )
     return State(
         options,
         overall,
         slices,
-        precision=rows.precision if len(rows) else None,
+        float_type=rows.float_type if len(rows) else None,
         weighted=rows.weights is not None,
-        exact_areas=exact_areas([ordered], overall.positive_weight),
+        exact_areas=exact_areas([ranked], overall.positive_weight),
     )

@@ -10,7 +10,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from rocstream.accumulate.sorted_scores import Ordered, exact_areas
+from rocstream.accumulate.sorted_scores import SortedScores, exact_areas
 from rocstream.columns.rows import Rows
 from rocstream.errors import RocstreamError
 from rocstream.kernels.jit import Array
@@ -83,16 +83,16 @@ class ScoreStore:
         held = None if self._file is not None else [self._sorted()]
         n_distinct = 0
 
-        def counted() -> Iterator[Ordered]:
+        def counted() -> Iterator[SortedScores]:
             nonlocal n_distinct
-            for ordered in held or self._ranges():
-                n_distinct += ordered.n_distinct() if keep else 0
-                yield ordered
+            for ranked in held or self._ranges():
+                n_distinct += ranked.n_distinct() if keep else 0
+                yield ranked
 
         areas = exact_areas(counted(), positive_weight)
         if not keep or n_distinct * BYTES_A_DISTINCT_SCORE > self._options.memory_limit:
             return areas, None
-        bins = [ordered.bins() for ordered in held or self._ranges()]
+        bins = [ranked.bins() for ranked in held or self._ranges()]
         return areas, Histograms.single(np.concatenate(bins[::-1]), 0)
 
     def _joined(self, batches: list[Rows]) -> Rows:
@@ -102,18 +102,18 @@ class ScoreStore:
         batches.clear()
         return joined
 
-    def _sorted(self) -> Ordered:
+    def _sorted(self) -> SortedScores:
         self._n_waiting = 0
         negatives, positives = map(self._joined, self._waiting)
-        return Ordered.sort(negatives, positives, self._threads)
+        return SortedScores.sort(negatives, positives, self._threads)
 
     def _spill(self) -> None:
-        ordered = self._sorted()
+        ranked = self._sorted()
         with spilling(self._folder):
             if self._file is None:
                 # It has no name, so it goes away however the process ends.
                 self._file = tempfile.TemporaryFile(dir=self._folder, buffering=0)  # noqa: SIM115
-            for runs, rows in zip(self._runs, (ordered.negatives, ordered.positives), strict=True):
+            for runs, rows in zip(self._runs, (ranked.negatives, ranked.positives), strict=True):
                 if len(rows):
                     runs.append(self._write(self._file, rows))
 
@@ -130,7 +130,7 @@ class ScoreStore:
                     unwritten = unwritten[file.write(unwritten) :]
         return _Run(file, len(rows), columns, rows.scores[:: self._stride].astype(np.float64))
 
-    def _ranges(self) -> Iterator[Ordered]:
+    def _ranges(self) -> Iterator[SortedScores]:
         """The spilled rows in ranges that fit in memory, from the highest scores down."""
         sample = np.sort(np.concatenate([run.sample for runs in self._runs for run in runs]))
         pivots = np.unique(sample[:: max(self._capacity // (2 * self._stride), 1)])
@@ -149,7 +149,7 @@ class ScoreStore:
                     sides.append(Rows.concatenate([_collapsed(self._joined([])), *ties]))
                 else:
                     sides.append(self._joined([rows.copy() for rows in views]))
-            yield Ordered.sort(sides[0], sides[1], self._threads)
+            yield SortedScores.sort(sides[0], sides[1], self._threads)
 
 
 @contextmanager

@@ -8,7 +8,7 @@ import numpy as np
 from rocstream.columns.rows import Rows
 from rocstream.kernels.jit import Array
 from rocstream.kernels.pages import PAGE, collect, deal, put
-from rocstream.state.memory import pooled
+from rocstream.state.memory import scratch
 from rocstream.threads import runs_of
 
 _COLUMNS = ("scores", "weights", "counts")
@@ -16,14 +16,14 @@ _COLUMNS = ("scores", "weights", "counts")
 _RUN = 1 << 17
 
 
-class Pages:
+class SliceBuffer:
     """Room for rows of one layout. Memory is taken only as it is written to."""
 
     def __init__(self, like: Rows, n_rows: int) -> None:
-        self.layout, self._precision = like.layout, like.precision
+        self.layout, self._float_type = like.layout, like.float_type
         self._owners = np.empty(n_rows // PAGE + 1, np.uint32)
         self._columns = {
-            name: pooled(len(self._owners) * PAGE, column.dtype)
+            name: scratch(len(self._owners) * PAGE, column.dtype)
             for name in _COLUMNS
             if (column := getattr(like, name)) is not None
         }
@@ -69,7 +69,7 @@ class Pages:
                 collect(pages, order[span], lengths[span], columns[name])
             classes = (np.arange(len(offsets) - 1) % 2).astype(np.uint8).repeat(np.diff(offsets))
             weights, counts = columns.get("weights"), columns.get("counts")
-            rows = Rows(classes, columns["scores"], self._precision, weights, counts)
+            rows = Rows(classes, columns["scores"], self._float_type, weights, counts)
             for start, stop in pairwise(offsets.tolist()):
                 if stop - start > 1:
                     rows.sort(start, stop)

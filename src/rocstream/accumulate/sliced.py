@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from rocstream.accumulate.slice_buffer import Pages
+from rocstream.accumulate.slice_buffer import SliceBuffer
 from rocstream.accumulate.sums import Sums
 from rocstream.columns.rows import Rows, SliceKey
 from rocstream.kernels.jit import Array
@@ -22,7 +22,7 @@ _ROWS_A_BIN = 8
 _FEWEST_WAITING, _MOST_WAITING = 1 << 20, 1 << 25
 
 
-class SliceSorter:
+class SliceAccumulator:
     """Running groups, one for each key that has occurred.
 
     It keeps every distinct score while there are at most `exact_bins` of them in all.
@@ -38,7 +38,7 @@ class SliceSorter:
         self._sums = Sums(options, 0)
         self._extents = np.empty((0, 2))
         self._histograms = Histograms.empty(0)
-        self._waiting: Pages | None = None
+        self._waiting: SliceBuffer | None = None
 
     def add(self, rows: Rows) -> None:
         if rows.keys is not self._keys or not rows.complete:
@@ -49,7 +49,7 @@ class SliceSorter:
         while len(rows):
             if self._waiting is None:
                 full = _ROWS_A_BIN * len(self._places) * self._options.max_slice_bins
-                self._waiting = Pages(rows, min(max(full, _FEWEST_WAITING), _MOST_WAITING))
+                self._waiting = SliceBuffer(rows, min(max(full, _FEWEST_WAITING), _MOST_WAITING))
             rows = rows[self._waiting.add(rows, self._groups, len(self._places)) :]
             if self._waiting.is_full:
                 self._flush()
@@ -80,18 +80,18 @@ class SliceSorter:
         if self._waiting is None:
             return
         waiting, self._waiting = self._waiting, None
-        runs = self._summed(waiting, old.levels)
+        runs = self._summed(waiting, old.grains)
         new = Histograms.of_sorted(runs, waiting.sizes(n_groups), self._max_bins)
         self._histograms = old.merged(new, self._max_bins)
         if self._max_bins == UNLIMITED and self._histograms.sizes.sum() > self._exact_bins:
             self._max_bins = self._options.max_slice_bins
             self._histograms = self._histograms.coarsened(self._max_bins)
 
-    def _summed(self, waiting: Pages, levels: Array) -> Iterator[SortedRun]:
+    def _summed(self, waiting: SliceBuffer, grains: Array) -> Iterator[SortedRun]:
         """The waiting rows in runs, each added to the sums and extents on its way."""
         for run, rows, offsets in waiting.runs():
             self._sums.add(rows, offsets[::2].copy(), run.start)
             extents, filled = self._extents[run], np.flatnonzero(np.diff(offsets))
             np.minimum.at(extents[:, 0], filled // 2, rows.scores[offsets[filled]] + 0.0)
             np.maximum.at(extents[:, 1], filled // 2, rows.scores[offsets[filled + 1] - 1] + 0.0)
-            yield SortedRun(run, rows, offsets, levels[run])
+            yield SortedRun(run, rows, offsets, grains[run])

@@ -21,7 +21,7 @@ _WORTH_A_THREAD = 1 << 18
 
 
 @dataclass(frozen=True, eq=False)
-class Ordered:
+class SortedScores:
     """The negative and the positive rows in some range of scores, each by rising score."""
 
     negatives: Rows
@@ -29,14 +29,14 @@ class Ordered:
     threads: int = 1
 
     @classmethod
-    def of(cls, rows: Rows, threads: int) -> "Ordered":
+    def of(cls, rows: Rows, threads: int) -> "SortedScores":
         """Split rows by class, and sort them."""
         threads = threads if len(rows) > _WORTH_A_THREAD else 1
         sides = map_threads(rows.of_class, (NEGATIVE, POSITIVE), threads)
         return cls.sort(sides[0], sides[1], threads)
 
     @classmethod
-    def sort(cls, negatives: Rows, positives: Rows, threads: int) -> "Ordered":
+    def sort(cls, negatives: Rows, positives: Rows, threads: int) -> "SortedScores":
         """Sort each class in place."""
         spans = [(rows, 0, len(rows)) for rows in (negatives, positives)]
         total = spans[0][2] + spans[1][2]
@@ -56,7 +56,7 @@ class Ordered:
         ends = [float(scores[end]) + 0.0 for scores in sides for end in (0, -1)]
         return (min(ends), max(ends)) if ends else NO_SCORES
 
-    def parts(self) -> list["Ordered"]:
+    def parts(self) -> list["SortedScores"]:
         """Short ranges from the highest scores down. No tie is split."""
         sides = (self.negatives, self.positives)
         if all(len(rows) <= _PART for rows in sides):
@@ -64,11 +64,11 @@ class Ordered:
         pivots = np.unique(np.concatenate([rows.scores[_PART::_PART] for rows in sides]))
         spans = [pairwise([0, *rows.scores.searchsorted(pivots).tolist(), None]) for rows in sides]
         pairs = zip(*spans, strict=True)
-        return [Ordered(sides[0][a:b], sides[1][c:d]) for (a, b), (c, d) in pairs][::-1]
+        return [SortedScores(sides[0][a:b], sides[1][c:d]) for (a, b), (c, d) in pairs][::-1]
 
     def bins(self) -> Array:
         """A bin for each distinct score."""
-        return np.concatenate(map_threads(Ordered._own_bins, self.parts()[::-1], self.threads))
+        return np.concatenate(map_threads(SortedScores._own_bins, self.parts()[::-1], self.threads))
 
     def n_distinct(self) -> int:
         """The distinct scores of the negatives plus those of the positives."""
@@ -82,14 +82,14 @@ class Ordered:
         return Histograms.of_sorted([run], offsets[2:], UNLIMITED).bins
 
 
-def exact_areas(ranges: Iterable[Ordered], positive_weight: float) -> tuple[float, float]:
+def exact_areas(ranges: Iterable[SortedScores], positive_weight: float) -> tuple[float, float]:
     """AUC and AP over ranges from the highest scores down."""
     above = np.zeros(2)
     terms: list[tuple[float, float]] = []
     # A power of two changes no digit, and keeps products of extreme weights in range.
     unit = math.ldexp(1.0, -math.frexp(positive_weight)[1])
 
-    def walk(part: Ordered, fp: float, tp: float) -> tuple[float, float]:
+    def walk(part: SortedScores, fp: float, tp: float) -> tuple[float, float]:
         sides = (part.negatives, part.positives)
         tails = [_tails(rows, unit) for rows in sides]
         scale = unit if tails[0] is None else 1.0
@@ -98,13 +98,13 @@ def exact_areas(ranges: Iterable[Ordered], positive_weight: float) -> tuple[floa
         )
         return losing * scale * scale, precisions * scale
 
-    def jobs(parts: list[Ordered]) -> Iterator[tuple[Ordered, float, float]]:
+    def jobs(parts: list[SortedScores]) -> Iterator[tuple[SortedScores, float, float]]:
         for part in parts:
             yield part, float(above[0]), float(above[1])
             above[:] += (unit * _weight(part.negatives), unit * _weight(part.positives))
 
-    for ordered in ranges:
-        terms += map_threads(lambda job: walk(*job), list(jobs(ordered.parts())), ordered.threads)
+    for ranked in ranges:
+        terms += map_threads(lambda job: walk(*job), list(jobs(ranked.parts())), ranked.threads)
     fp, tp = above.tolist()
     losing, precisions = (math.fsum(column) for column in zip(*terms, strict=True))
     auc = min(max(1 - losing / (fp * tp), 0.0), 1.0) if fp and tp else math.nan

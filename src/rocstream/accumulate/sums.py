@@ -4,7 +4,7 @@ import numpy as np
 
 from rocstream.columns.rows import Rows
 from rocstream.kernels.jit import Array
-from rocstream.kernels.layout import CELL_WIDTH, CELLS, N_CLASSES
+from rocstream.kernels.layout import N_CLASSES, STRATA, STRATUM_WIDTH
 from rocstream.kernels.sums import add_sums
 from rocstream.options import Options
 from rocstream.state.cuts import Cuts
@@ -50,20 +50,20 @@ class Sums:
     def arguments(
         self, rows: Rows, first: int = 0
     ) -> tuple[Array | None, Array, bool | None, Array]:
-        """What a kernel needs to add these rows: their cells, the thresholds, logits, the sums."""
+        """What a kernel needs to add these rows: their strata, the thresholds, logits, the sums."""
         options = self._options
-        if rows.precision not in self._thresholds:
-            cuts = Cuts.of(options.thresholds, options.sign, rows.precision)
-            self._thresholds[rows.precision] = cuts
-        cuts = self._thresholds[rows.precision]
+        if rows.float_type not in self._thresholds:
+            cuts = Cuts.of(options.thresholds, options.sign, rows.float_type)
+            self._thresholds[rows.float_type] = cuts
+        cuts = self._thresholds[rows.float_type]
         self._weighted = rows.weights is not None
-        cells = cuts.locate(rows.scores) if len(cuts.values) > _FEW_THRESHOLDS else None
-        return cells, cuts.values, options.logits or None, self._sums[first:]
+        strata = cuts.locate(rows.scores) if len(cuts.values) > _FEW_THRESHOLDS else None
+        return strata, cuts.values, options.logits or None, self._sums[first:]
 
     def result(self, n_groups: int = 1) -> Array:
         sums = self._sums[:n_groups].copy()
         if not self._weighted:  # each row has weight 1, which is its own square
-            cells = sums[:, CELLS:]
+            strata = sums[:, STRATA:]
             for side in range(2):
-                cells[:, 2 + side :: CELL_WIDTH] = cells[:, side::CELL_WIDTH]
+                strata[:, 2 + side :: STRATUM_WIDTH] = strata[:, side::STRATUM_WIDTH]
         return sums

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from rocstream.columns.check import PRECISIONS
+from rocstream.columns.check import FLOAT_TYPES
 from rocstream.columns.classes import LabelReader
 from rocstream.columns.rows import Rows
 from rocstream.kernels.jit import Array
@@ -40,12 +40,12 @@ class Tray:
     def rows(self) -> list[Rows]:
         if not self._size:
             return []
-        rows = Rows(self._classes, self._scores, PRECISIONS[self._scores.dtype])
+        rows = Rows(self._classes, self._scores, FLOAT_TYPES[self._scores.dtype])
         return [rows[: self._size].copy()]
 
     def _open(self, labels: Array, scores: Array) -> bool:
         numeric = labels.dtype.kind in "biuf" and labels.dtype.isnative and labels.itemsize <= 8
-        if self._size or not numeric or scores.dtype not in PRECISIONS:
+        if self._size or not numeric or scores.dtype not in FLOAT_TYPES:
             return False
         pair = self._labels.pair(np.dtype(np.uint8) if labels.dtype == bool else labels.dtype)
         if pair is None:

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Annotated
 
 import rocstream
-from rocstream.cli.flags import Columns, Paths, Reading, check_writable, flag, flattened
+from rocstream.cli.flags import Columns, Paths, Running, check_writable, flag, flattened
 from rocstream.cli.output import Output, table_path
 
 
@@ -16,7 +16,7 @@ def compare(
         flag("Columns", "Score columns, the baseline first, as in old,new.", "--scores", "--score"),
     ],
     columns: Columns,
-    reading: Reading,
+    running: Running,
     output: Output,
     export: Annotated[
         Path | None, flag("Output", "Write the table of differences as CSV or Parquet.")
@@ -29,7 +29,7 @@ def compare(
     output.check(paths, sliced=bool(columns.by), differences=PAIRED)
     check_writable(export := export and table_path(export), paths)
     names = scores if len(scores) > 1 else scores[0].split(",")
-    result = rocstream.compare(paths, scores=names, **columns.keywords(), **reading.keywords())
+    result = rocstream.compare(paths, scores=names, **columns.keywords(), **running.keywords())
     if export is not None:
         write_table(result.to_table(), export)
     output.finish(result)

@@ -4,7 +4,7 @@ from contextlib import nullcontext
 from typing import Annotated, Any
 
 import rocstream
-from rocstream.cli.flags import Columns, Paths, Reading, flag, flattened
+from rocstream.cli.flags import Columns, Paths, Running, flag, flattened
 from rocstream.cli.output import EvaluationOutput
 from rocstream.errors import InputError, RocstreamError, printable, quote
 
@@ -13,7 +13,7 @@ from rocstream.errors import InputError, RocstreamError, printable, quote
 def evaluate(
     paths: Paths,
     columns: Columns,
-    reading: Reading,
+    running: Running,
     output: EvaluationOutput,
     score: Annotated[str, flag("Columns", 'The score column, if not "score".')] = "score",
     scheduler: Annotated[
@@ -22,7 +22,7 @@ def evaluate(
 ) -> None:
     """Evaluate the scores in files of any size."""
     output.check(paths, sliced=bool(columns.by))
-    options = columns.keywords() | reading.keywords()
+    options = columns.keywords() | running.keywords()
     with nullcontext() if scheduler is None else _dask_client(scheduler) as executor:
         evaluation = rocstream.evaluate_stream(paths, score=score, executor=executor, **options)
     output.deliver(evaluation)

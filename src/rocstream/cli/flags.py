@@ -74,7 +74,7 @@ def _listed(flags: list[str] | None) -> list[str] | None:
 
 
 @dataclass
-class Reading:
+class Running:
     """How to go through the data."""
 
     filter: Annotated[
@@ -136,7 +136,7 @@ def check_writable(path: Path | None, inputs: Sequence[str] = ()) -> None:
 
 def as_flags(message: str) -> str:
     """The options that an error suggests, as they are written on the command line."""
-    names = "|".join(field.name for group in (Columns, Reading) for field in fields(group))
+    names = "|".join(field.name for group in (Columns, Running) for field in fields(group))
     options = re.findall(rf"\b({names})=(\"[^\"]*\"|'[^']*'|[\w.+-]*\w)", message)
     flags = (f"--{name.replace('_', '-')} {value}".removesuffix(" True") for name, value in options)
     return ", ".join(dict.fromkeys(flags))

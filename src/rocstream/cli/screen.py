@@ -91,7 +91,7 @@ def _evaluation(e: Evaluation, intervals: bool) -> list[Any]:
     headers = ["Measure", "Value", "No skill", *["95% confidence"] * intervals, ""]
     undefined = [f"{', '.join(titles)}: n/a, as {why}." for why, titles in reasons.items()]
     return [
-        table(["", ""], wording.reading(view).items(), (0, 1)),
+        table(["", ""], wording.overview(view).items(), (0, 1)),
         table(headers, cells, (0, len(headers) - 1)) if cells else None,
         Text("\n".join(undefined)) if undefined else None,
         Text(hint, style="yellow") if hint else None,
@@ -128,9 +128,9 @@ def _worst_slices(e: Evaluation) -> Table:
 
 def _comparison(c: Comparison) -> list[Any]:
     baseline = next(iter(c))
-    reading = wording.reading(c[baseline]._view)
-    del reading["Scores"]
-    parts: list[Any] = [table(["", ""], reading.items(), (0, 1))]
+    overview = wording.overview(c[baseline]._view)
+    del overview["Scores"]
+    parts: list[Any] = [table(["", ""], overview.items(), (0, 1))]
     rows = list(c._rows(0.95))
     for model in list(c)[1:]:
         cells = [

@@ -14,7 +14,7 @@ BATCH_ROWS = 1 << 17
 
 
 @dataclass(slots=True)
-class Place:
+class RowLocation:
     """Where a batch's rows come from."""
 
     origin: str
@@ -40,7 +40,7 @@ class Batch:
     """The requested columns of some rows, by role, after the filter."""
 
     columns: dict[str, pa.Array]
-    place: Place
+    location: RowLocation
     decimal: str | None = None  # the decimal mark of numbers in text, where it is known
     bfloat16: frozenset[str] = frozenset()  # roles that were widened, since Arrow lacks the type
     progress: float = 0  # its share of the source's size
@@ -56,7 +56,7 @@ class Batch:
             columns = {
                 role: column.slice(start, BATCH_ROWS) for role, column in self.columns.items()
             }
-            return replace(self, columns=columns, place=Place(self.place.origin, start))
+            return replace(self, columns=columns, location=RowLocation(self.location.origin, start))
 
         return [[part(start)] for start in range(0, self.n_rows, BATCH_ROWS)]
 
@@ -70,7 +70,7 @@ def line(number: int) -> str:
 
 
 @contextmanager
-def reading(origin: str, kind: str) -> Iterator[None]:
+def file_errors(origin: str, kind: str) -> Iterator[None]:
     """Name the file in what pyarrow and the system raise about it."""
     try:
         yield

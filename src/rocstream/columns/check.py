@@ -21,7 +21,7 @@ from rocstream.options import Options
 from rocstream.sources.request import Request, by_role
 
 T = TypeVar("T")
-PRECISIONS = {np.dtype(name): name for name in ("float32", "float64")}
+FLOAT_TYPES = {np.dtype(name): name for name in ("float32", "float64")}
 # Sums of more would overflow, or stop being whole.
 _LARGEST = {"weight": 1e280, "count": 2.0**53}
 
@@ -47,10 +47,10 @@ class Checker:
             return None
         if self.labels.seen.negative is None or self.labels.seen.positive is None:
             self._read(batch, "label", self.labels.classes)
-        pair, precision = self.labels.pair(labels.dtype), PRECISIONS.get(scores.dtype)
-        if pair is None or precision is None:
+        pair, float_type = self.labels.pair(labels.dtype), FLOAT_TYPES.get(scores.dtype)
+        if pair is None or float_type is None:
             return None
-        return Rows(labels.view(pair.dtype), scores, precision, pair=pair)
+        return Rows(labels.view(pair.dtype), scores, float_type, pair=pair)
 
     def rows_for(self, batch: Batch, score_roles: Sequence[str]) -> list[Rows]:
         """Rows for each of several scores. A row that lacks one of them is dropped for all.
@@ -68,7 +68,7 @@ class Checker:
 
         scores = [self._read(batch, role, floats) for role in score_roles]
         if options.lower_is_positive:
-            scores = [(-score, precision) for score, precision in scores]
+            scores = [(-score, float_type) for score, float_type in scores]
         for role, (score, _) in zip(score_roles, scores, strict=True):
             if any(map(math.isnan, find_extent(score))):
                 self._drop_missing(batch, role, score, classes)
@@ -99,14 +99,14 @@ class Checker:
             Rows(
                 classes,
                 score,
-                "bfloat16" if role in batch.bfloat16 else precision,
+                "bfloat16" if role in batch.bfloat16 else float_type,
                 amounts.get("weight"),
                 amounts.get("count"),
                 complete,
                 codes,
                 keys,
             )
-            for role, (score, precision) in zip(score_roles, scores, strict=True)
+            for role, (score, float_type) in zip(score_roles, scores, strict=True)
         ]
 
     def _read(self, batch: Batch, role: str, reader: Callable[[pa.Array], T]) -> T:
@@ -116,7 +116,7 @@ class Checker:
             raise self._error(batch, role, error) from None
 
     def _error(self, batch: Batch, role: str, error: CellError) -> Exception:
-        return batch.place.error(str(self._request.columns.get(role, role)), error)
+        return batch.location.error(str(self._request.columns.get(role, role)), error)
 
     def _drop_missing(self, batch: Batch, role: str, column: Array, classes: Array) -> None:
         # An unlabelled row is left out whatever else it lacks.

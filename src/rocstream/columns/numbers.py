@@ -34,13 +34,13 @@ def to_floats(column: pa.Array, decimal: str | None, *, logits: bool = False) ->
         return _decode(buffers.plain(column), decimal, logits)
     valid = buffers.validity(column)
     if raw.dtype.kind == "f":
-        precision = ("float16", "float32", "float64")[raw.itemsize // 4]
+        float_type = ("float16", "float32", "float64")[raw.itemsize // 4]
         floats = raw.astype(np.float32) if raw.itemsize == 2 else raw
     else:
         if raw.itemsize == 8:
             _refuse_large(raw if valid is None else raw * valid)
-        precision, floats = "float64", raw.astype(np.float64)
-    return (floats if valid is None else np.where(valid.view(bool), floats, np.nan)), precision
+        float_type, floats = "float64", raw.astype(np.float64)
+    return (floats if valid is None else np.where(valid.view(bool), floats, np.nan)), float_type
 
 
 def may_be_rounded(floats: Array) -> bool:
@@ -158,10 +158,10 @@ def _decode(column: pa.Array, decimal: str | None, logits: bool) -> tuple[Array,
     else:
         fields = ' Name one of its fields, as in "column.field".' if types.is_struct(kind) else ""
         raise CellError(f"its type, {kind}, holds no numbers.{fields or ' Choose another column.'}")
-    floats, precision = to_floats(second, decimal)
+    floats, float_type = to_floats(second, decimal)
     if logits:
         _check_logit_pair(to_floats(first, decimal)[0], floats)
-    return floats, precision
+    return floats, float_type
 
 
 def _outline(struct: pa.StructType) -> list[tuple[str, bool]]:

@@ -21,7 +21,7 @@ class Rows:
 
     classes: Array  # uint8, as in kernels.layout
     scores: Array  # float32 or float64, higher for more positive
-    precision: str  # the float type that the scores came in
+    float_type: str  # the float type that the scores came in
     weights: Array | None = None
     counts: Array | None = None
     complete: bool = True  # whether every row is negative or positive
@@ -36,7 +36,7 @@ class Rows:
     @property
     def layout(self) -> tuple[str, bool, bool]:
         """What batches must share to be joined."""
-        return self.precision, self.weights is None, self.counts is None
+        return self.float_type, self.weights is None, self.counts is None
 
     def _mapped(self, function: Any) -> "Rows":
         columns = (self.classes, self.scores, self.weights, self.counts, self.codes)
@@ -48,7 +48,7 @@ class Rows:
         return Rows(
             classes,
             scores,
-            self.precision,
+            self.float_type,
             weights,
             counts,
             self.complete,

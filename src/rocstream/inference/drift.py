@@ -16,8 +16,8 @@ from rocstream.metrics.estimate import Estimate, Interval, bounded, undefined
 from rocstream.metrics.view import View
 from rocstream.state.floats import round_to
 
-PSI_CELLS = 10
-# The rows added to each cell on each side, so that an empty cell has a finite logarithm.
+PSI_GROUPS = 10
+# The rows added to each group on each side, so that an empty group has a finite logarithm.
 PSI_SMOOTHING = 0.5
 
 
@@ -48,11 +48,11 @@ class Distribution:
 
     def edges(self, beside: "Distribution") -> tuple[Array, Array]:
         """The bins' edges in the narrower type of the two: float32 0.1 has not drifted from 0.1."""
-        precision = beside.view.precision
-        if precision not in self._rounded:
-            low, high = (round_to(edge[::-1], precision) for edge in self.view.edges)
-            self._rounded[precision] = low, high
-        return self._rounded[precision]
+        float_type = beside.view.float_type
+        if float_type not in self._rounded:
+            low, high = (round_to(edge[::-1], float_type) for edge in self.view.edges)
+            self._rounded[float_type] = low, high
+        return self._rounded[float_type]
 
     def below(
         self, points: Array, beside: "Distribution", *, inclusive: bool = False
@@ -70,7 +70,7 @@ class Distribution:
 
 def ks(now: Distribution, reference: Distribution) -> Estimate:
     """The largest gap between the two cumulative distributions."""
-    if reason := _lacks(now, reference):
+    if reason := _undefined_reason(now, reference):
         return undefined(reason)
     # Between its own edges the period's share is bounded, and the reference's only rises.
     points = np.unique(np.concatenate([[-np.inf, np.inf], *now.edges(reference)]))
@@ -86,22 +86,22 @@ def ks(now: Distribution, reference: Distribution) -> Estimate:
 
 
 def psi(now: Distribution, reference: Distribution, level: float = 0.95) -> Change:
-    """The population stability index over the reference's deciles. Ties stay in one cell."""
-    if reason := _lacks(now, reference):
+    """The population stability index over the reference's deciles. Ties stay in one group."""
+    if reason := _undefined_reason(now, reference):
         return _unknown(reason)
     low, high = reference.edges(now)
-    deciles, shares = np.arange(1, PSI_CELLS) / PSI_CELLS, reference.shares
+    deciles, shares = np.arange(1, PSI_GROUPS) / PSI_GROUPS, reference.shares
     after = shares.searchsorted(deciles)
     nearest = after - (deciles - shares[after - 1] < shares[after] - deciles)
     top = math.nextafter(high[-1], math.inf)
     cuts = np.unique(np.where(nearest < len(low), low.take(nearest, mode="clip"), top))
 
-    def cells(side: Distribution, other: Distribution) -> Array:
+    def grouped(side: Distribution, other: Distribution) -> Array:
         rows = side.n * np.diff(side.below(cuts, other)[0], prepend=0, append=1) + PSI_SMOOTHING
         smoothed: Array = rows / rows.sum()
         return smoothed
 
-    mine, theirs = cells(now, reference), cells(reference, now)
+    mine, theirs = grouped(now, reference), grouped(reference, now)
     value = float(((mine - theirs) * np.log(mine / theirs)).sum())
     # Its root is close to a distance, in which the noise of sampling is chi-distributed.
     noise = math.sqrt(chdtri(len(cuts), 1 - level) * (1 / now.n + 1 / reference.n))
@@ -111,7 +111,7 @@ def psi(now: Distribution, reference: Distribution, level: float = 0.95) -> Chan
 
 def ks_change(now: Distribution, reference: Distribution, level: float) -> Change:
     """`ks`, with the interval that the Dvoretzky-Kiefer-Wolfowitz inequality gives."""
-    if reason := _lacks(now, reference):
+    if reason := _undefined_reason(now, reference):
         return _unknown(reason)
     value = ks(now, reference)
     noise = math.sqrt(math.log(2 / (1 - level)) / 2 * (1 / now.n + 1 / reference.n))
@@ -122,7 +122,7 @@ def flag_rate_ratio(
     now: Distribution, reference: Distribution, level: float, threshold: float | None = None
 ) -> Change:
     """The flag rate over the reference's. Flags can be rare, so each has an exact interval."""
-    if reason := _lacks(now, reference):
+    if reason := _undefined_reason(now, reference):
         return _unknown(reason)
     threshold = thresholds.default_threshold(now.view) if threshold is None else threshold
 
@@ -161,7 +161,7 @@ def difference(now: Interval, reference: Interval) -> Change:
     )
 
 
-def _lacks(now: Distribution, reference: Distribution) -> str | None:
+def _undefined_reason(now: Distribution, reference: Distribution) -> str | None:
     return None if now.view.total and reference.view.total else "there are no scores to compare"
 
 

@@ -72,7 +72,10 @@ def interval(
     elif name == "ece":
         method, spread = "normal", _ece(view, z, **parameters)
     elif measure.formula is None:
-        method, spread = "bootstrap", _cell_bootstrap(view, name, level, draws, seed, **parameters)
+        method, spread = (
+            "bootstrap",
+            _matrix_bootstrap(view, name, level, draws, seed, **parameters),
+        )
     else:
         formula = measure.formula(**parameters)
         optimised = name in ("ks", "cost_area")
@@ -91,7 +94,7 @@ def band(view: View, curve: str, level: float, draws: int, seed: int) -> Band:
     choose("curve", curve, ("roc", "pr", "cost"))
     z_score(level)
     x = np.linspace(0, 1, 101)[int(curve == "pr") :]
-    if view.lacks():
+    if view.undefined_reason():
         unknown = np.full(len(x), np.nan)
         return Band(x, unknown, unknown, unknown, curve, level)
 
@@ -128,14 +131,14 @@ def wilson(share: Any, n: Any, z: float) -> tuple[Array, Array]:
     return ratio(share + pull / 2 - half, 1 + pull), ratio(share + pull / 2 + half, 1 + pull)
 
 
-def auc_interval(auc: Any, variance: Any, cells: Array, z: float) -> Spread:
+def auc_interval(auc: Any, variance: Any, strata: Array, z: float) -> Spread:
     """DeLong's interval on the logit scale, where it keeps its level for high AUCs too."""
     stderr = np.sqrt(np.where(np.isfinite(variance) & (variance >= 0), variance, np.nan))
     with np.errstate(over="ignore", invalid="ignore"):
         stretch = np.exp(ratio(z * stderr, auc * (1 - auc)))
         low, high = (ratio(auc, auc + (1 - auc) * factor) for factor in (stretch, 1 / stretch))
     # Perfect separation has no variance. The scarcer class then limits what can be claimed.
-    totals = cells.sum(axis=-2)
+    totals = strata.sum(axis=-2)
     scarcer = (ratio(totals[..., :2], totals[..., 2:]) * totals[..., :2]).min(axis=-1)
     perfect = ((auc == 0) | (auc == 1)) & np.isfinite(stderr)
     floor, ceiling = wilson(auc, scarcer, z)
@@ -144,7 +147,7 @@ def auc_interval(auc: Any, variance: Any, cells: Array, z: float) -> Spread:
 
 def _delong(view: View, gini: bool, z: float) -> Spread:
     auc = np.float64(measures.compute(view, "roc_auc"))
-    low, high, stderr = auc_interval(auc, view.areas[AUC_VARIANCE], view.state.overall.cells[0], z)
+    low, high, stderr = auc_interval(auc, view.areas[AUC_VARIANCE], view.state.overall.strata[0], z)
     return (2 * low - 1, 2 * high - 1, 2 * stderr) if gini else (low, high, stderr)
 
 
@@ -163,7 +166,7 @@ def _mean(view: View, name: str, value: float, level: float) -> Spread:
 
 def _proportion(view: View, name: str, z: float, threshold: float | None = None) -> Spread:
     if name == "prevalence":
-        misses, hits, miss_squares, hit_squares = view.state.overall.cells[0].sum(axis=0)
+        misses, hits, miss_squares, hit_squares = view.state.overall.strata[0].sum(axis=0)
     else:
         (hits, misses), (hit_squares, miss_squares) = (
             np.ravel(confusion.hits_and_misses(name, thresholds.at(view, threshold, squares=s)[1]))
@@ -189,7 +192,7 @@ def _ece(view: View, z: float, bins: int = 10, strategy: str = "quantile") -> Sp
     return curve.ece - bias - z * stderr, curve.ece + z * stderr, stderr
 
 
-def _cell_bootstrap(
+def _matrix_bootstrap(
     view: View,
     name: str,
     level: float,
@@ -204,7 +207,7 @@ def _cell_bootstrap(
     # Half a row more in each cell is Jeffreys' prior, which keeps an empty cell from being certain.
     drawn = np.random.default_rng(seed).gamma(rows + 0.5, size=(10 * draws, 4)) * unit
     formula = confusion.f_score if name == "f_score" else confusion.FORMULAS[name]
-    return _percentiles(formula(confusion.Cells(*drawn.T).shares(), **parameters), level)
+    return _percentiles(formula(confusion.Matrix(*drawn.T).shares(), **parameters), level)
 
 
 def _bootstrap(

@@ -33,7 +33,7 @@ from rocstream.metrics.estimate import TOO_FEW_ROWS, Estimate, too_wide
 from rocstream.metrics.measures import compute
 from rocstream.metrics.view import View
 from rocstream.state.cuts import Cuts
-from rocstream.state.memory import pooled
+from rocstream.state.memory import scratch
 
 PAIRED = ("roc_auc", "average_precision", "log_loss", "brier")
 GRID = np.linspace(0, 1, 101)
@@ -97,19 +97,19 @@ class _Lookup:
         self._views = views
         entries = [_entries(view, with_costs) for view in views]
         sizes = np.array([1 << (2 * len(each)).bit_length() for each in entries])
-        levels = [view.state.overall.histograms.levels[0] for view in views]
-        self.regions = np.column_stack([sizes.cumsum() - sizes, sizes - 1, levels])
-        self.slots = pooled(sizes.sum() * SLOT_WIDTH, np.float32).reshape(-1, SLOT_WIDTH)
+        grains = [view.state.overall.histograms.grains[0] for view in views]
+        self.regions = np.column_stack([sizes.cumsum() - sizes, sizes - 1, grains])
+        self.slots = scratch(sizes.sum() * SLOT_WIDTH, np.float32).reshape(-1, SLOT_WIDTH)
         self.slots.fill(0)
         offsets = np.cumsum([0, *map(len, entries)])
         fill_regions(np.concatenate(entries), offsets, self.regions, self.slots)
         self.means = np.array([[0, 0, compute(v, "log_loss"), compute(v, "brier")] for v in views])
 
-    def cells(self, rows: Rows) -> Array | None:
+    def edge_keys(self, rows: Rows) -> Array | None:
         options = self._views[0].options
         if options.edges is None:
             return None
-        return Cuts.of(options.edges, options.sign, rows.precision).locate(rows.scores)
+        return Cuts.of(options.edges, options.sign, rows.float_type).locate(rows.scores)
 
 
 class Lookups:
@@ -125,7 +125,7 @@ class Lookups:
         ]
 
 
-class PairFolder:
+class PairAccumulator:
     """One thread's share of the second pass."""
 
     def __init__(self, lookups: Lookups) -> None:
@@ -159,15 +159,15 @@ class PairFolder:
     ) -> None:
         rows = models[0]
         squares = rows.counts if rows.weights is None else rows.weights * rows.mass
-        cells = [lookup.cells(own) for lookup, own in zip(lookups, models, strict=True)]
+        edge_keys = [lookup.edge_keys(own) for lookup, own in zip(lookups, models, strict=True)]
         for pair, (i, j) in enumerate(self._pairs):
             a, b = lookups[i], lookups[j]
             with np.errstate(invalid="ignore"):  # an infinite logit makes a loss infinite
                 centres = a.means - b.means
             if add_pair(
                 models[i].scores, models[j].scores, rows.classes, squares, groups,
-                cells[i], cells[j], a.regions, b.regions, a.slots, b.slots, self._lookups.logits,
-                centres, self._spreads[pair, span], self._agreement[pair],
+                edge_keys[i], edge_keys[j], a.regions, b.regions, a.slots, b.slots,
+                self._lookups.logits, centres, self._spreads[pair, span], self._agreement[pair],
             ):  # fmt: skip
                 raise changed_between_passes()
 
@@ -177,7 +177,7 @@ def difference(first: View, second: View, spreads: Array, name: str, level: floa
     a, b, z = compute(first, name), compute(second, name), z_score(level)
     bounds = (a.error_bounds[0] - b.error_bounds[1], a.error_bounds[1] - b.error_bounds[0])
     value = Estimate(a - b, bounds, a.reason or b.reason)
-    totals = first.state.overall.cells[0].sum(axis=0)
+    totals = first.state.overall.strata[0].sum(axis=0)
     spread, weight, squares = spreads[PAIRED.index(name)], totals[:2], totals[2:]
     if name != "roc_auc":  # DeLong conditions on the classes' sizes
         spread, weight, squares = spread.sum(), weight.sum(), squares.sum()
@@ -199,7 +199,7 @@ def difference(first: View, second: View, spreads: Array, name: str, level: floa
 def cost_band(first: View, second: View, agreement: Array, level: float) -> Band:
     """At each probability cost, only the rows on which the two models disagree add variance."""
     z = z_score(level)
-    if first.lacks():
+    if first.undefined_reason():
         unknown = np.full(len(GRID), np.nan)
         return Band(GRID.copy(), unknown, unknown, unknown, "cost difference", level)
     value = cost.cost_curve(first).at(GRID) - cost.cost_curve(second).at(GRID)
@@ -233,7 +233,7 @@ def _entries(view: View, with_costs: bool) -> Array:
     bins = view.state.overall.histograms[0][::-1]
     entries = np.zeros((len(bins), SLOT_WIDTH), np.float32)
     entries.view(np.int64)[:, KEY] = bins.view(np.int64)[:, KEY]
-    if view.lacks():
+    if view.undefined_reason():
         return entries
     placements = influence.of_auc(view)
     auc = (view.counts.hits * placements[1]).sum()

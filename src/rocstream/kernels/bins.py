@@ -1,11 +1,11 @@
 """Builds, merges and coarsens sorted bins, for many histograms in one call.
 
-A stack of histograms is their bins end to end, the offset at which each starts, and their levels.
+A stack of histograms is their bins end to end, the offset at which each starts, and their grains.
 """
 
 import numpy as np
 
-from rocstream.kernels.grid import bits, fit, from_bits, key_at, levels_to_drop
+from rocstream.kernels.grid import bits, bits_to_drop, fit, from_bits, key_at
 from rocstream.kernels.jit import Array, helper, kernel, routine
 from rocstream.kernels.layout import KEY, MASS, SCORE, SQUARES
 
@@ -30,16 +30,16 @@ def _pour(source: Array, i: int, out: Array, n: int) -> None:
 
 
 @routine
-def _coarsen(bins: Array, old_level: int, level: int, max_bins: int, out: Array) -> tuple[int, int]:
-    """Write bins to `out` at the finest level from `level` that fits. Returns their number too."""
+def _coarsen(bins: Array, old_grain: int, grain: int, max_bins: int, out: Array) -> tuple[int, int]:
+    """Write bins to `out` at the finest grain from `grain` that fits. Returns their number too."""
     keys = np.empty(len(bins), np.int64)
-    level = max(level, 1) if len(bins) > max_bins else level
+    grain = max(grain, 1) if len(bins) > max_bins else grain
     for i in range(len(bins)):
-        exact = old_level == 0 < level
+        exact = old_grain == 0 < grain
         keys[i] = (
-            key_at(bins[i, SCORE], level) if exact else bits(bins[i, KEY]) >> (level - old_level)
+            key_at(bins[i, SCORE], grain) if exact else bits(bins[i, KEY]) >> (grain - old_grain)
         )
-    shift, n = levels_to_drop(keys, max_bins), 0
+    shift, n = bits_to_drop(keys, max_bins), 0
     for i in range(len(bins)):
         if i and keys[i] >> shift == keys[i - 1] >> shift:
             _pour(bins, i, out, n - 1)
@@ -47,12 +47,12 @@ def _coarsen(bins: Array, old_level: int, level: int, max_bins: int, out: Array)
             _copy(bins, i, out, n)
             out[n, KEY] = from_bits(keys[i] >> shift)
             n += 1
-    return n, level + shift
+    return n, grain + shift
 
 
 @routine
 def _unite(first: Array, second: Array, out: Array) -> int:
-    """Write the bins of two histograms of one level to `out`, in order."""
+    """Write the bins of two histograms of one grain to `out`, in order."""
     i = j = n = 0
     while i < len(first) or j < len(second):
         if j == len(second) or (i < len(first) and bits(first[i, KEY]) <= bits(second[j, KEY])):
@@ -70,35 +70,35 @@ def _unite(first: Array, second: Array, out: Array) -> int:
 
 @routine
 def _join(
-    first: Array, first_level: int, second: Array, second_level: int, max_bins: int, out: Array
+    first: Array, first_grain: int, second: Array, second_grain: int, max_bins: int, out: Array
 ) -> tuple[int, int]:
-    """Merge two histograms into `out` at the finest level that fits: the bins, and that level."""
-    if first_level < second_level:
-        first, first_level, second, second_level = second, second_level, first, first_level
+    """Merge two histograms into `out` at the finest grain that fits: the bins, and that grain."""
+    if first_grain < second_grain:
+        first, first_grain, second, second_grain = second, second_grain, first, first_grain
     total, width = len(first) + len(second), out.shape[1]
     both = out if total <= max_bins else np.empty((total, width))
-    if second_level < first_level:
+    if second_grain < first_grain:
         raised = np.empty((len(second), width))
-        second = raised[: _coarsen(second, second_level, first_level, total, raised)[0]]
+        second = raised[: _coarsen(second, second_grain, first_grain, total, raised)[0]]
     n = _unite(first, second, both)
     if total <= max_bins:
-        return n, first_level
-    return _coarsen(both[:n], first_level, first_level, max_bins, out)
+        return n, first_grain
+    return _coarsen(both[:n], first_grain, first_grain, max_bins, out)
 
 
 @kernel("out")
 def merge_pairs(
     first: Array, first_spans: Array, second: Array, second_spans: Array, max_bins: int, out: Array
 ) -> Array:
-    """Merge pairs of histograms, each given as (start, stop, level). Returns their new spans."""
+    """Merge pairs of histograms, each given as (start, stop, grain). Returns their new spans."""
     spans = np.empty((len(first_spans), 3), np.int64)
     filled = 0
     for group in range(len(spans)):
         a, b = first_spans[group], second_spans[group]
-        n, level = _join(
+        n, grain = _join(
             first[a[0] : a[1]], a[2], second[b[0] : b[1]], b[2], max_bins, out[filled:]
         )
-        spans[group, 0], spans[group, 1], spans[group, 2] = filled, filled + n, level
+        spans[group, 0], spans[group, 1], spans[group, 2] = filled, filled + n, grain
         filled += n
     return spans
 
@@ -111,14 +111,14 @@ def _runs(
     start: int,
     stop: int,
     side: int,
-    level: int,
+    grain: int,
     max_bins: int,
     out: Array,
 ) -> tuple[int, int]:
-    """Bin one class's sorted scores at the finest level from `level` that fits."""
+    """Bin one class's sorted scores at the finest grain from `grain` that fits."""
     run = scores[start:stop]
     keys, ends = np.empty(len(run), np.int64), np.empty(len(run) + 1, np.int64)
-    level, shift = fit(run, level, max_bins, keys)
+    grain, shift = fit(run, grain, max_bins, keys)
     n = 0
     for i in range(1, len(run)):
         ends[np.uint64(n)] = i
@@ -142,7 +142,7 @@ def _runs(
                     out[b, SQUARES + side] += mass * weights[row]
                 out[b, MASS + side] += mass
         first = last
-    return n, level + shift
+    return n, grain + shift
 
 
 @kernel("out")
@@ -151,25 +151,25 @@ def bin_sorted(
     weights: Array | None,
     counts: Array | None,
     offsets: Array,
-    levels: Array,
+    grains: Array,
     max_bins: int,
     out: Array,
 ) -> Array:
     """Bin each group's negatives and positives, which lie sorted between `offsets`.
 
-    No group comes out finer than its entry in `levels`. Returns the spans in `out`.
+    No group comes out finer than its entry in `grains`. Returns the spans in `out`.
     """
-    spans = np.empty((len(levels), 3), np.int64)
+    spans = np.empty((len(grains), 3), np.int64)
     filled = 0
-    for group in range(len(levels)):
+    for group in range(len(grains)):
         start, middle, stop = offsets[2 * group], offsets[2 * group + 1], offsets[2 * group + 2]
         negatives = np.empty((min(middle - start, max_bins), out.shape[1]))
         positives = np.empty((min(stop - middle, max_bins), out.shape[1]))
-        n0, level0 = _runs(
-            scores, weights, counts, start, middle, 0, levels[group], max_bins, negatives
+        n0, grain0 = _runs(
+            scores, weights, counts, start, middle, 0, grains[group], max_bins, negatives
         )
-        n1, level1 = _runs(scores, weights, counts, middle, stop, 1, level0, max_bins, positives)
-        n, level = _join(negatives[:n0], level0, positives[:n1], level1, max_bins, out[filled:])
-        spans[group, 0], spans[group, 1], spans[group, 2] = filled, filled + n, level
+        n1, grain1 = _runs(scores, weights, counts, middle, stop, 1, grain0, max_bins, positives)
+        n, grain = _join(negatives[:n0], grain0, positives[:n1], grain1, max_bins, out[filled:])
+        spans[group, 0], spans[group, 1], spans[group, 2] = filled, filled + n, grain
         filled += n
     return spans

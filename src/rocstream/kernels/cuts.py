@@ -39,10 +39,10 @@ def build_guide(cuts: Array, n_buckets: int) -> Array:
 def locate(scores: Array, cuts: Array, guide: Array) -> Array:
     """How many cuts each score reaches."""
     low, high, scale = _span(cuts, len(guide) - 1)
-    cells = np.empty(len(scores), np.uint32)
+    reached = np.empty(len(scores), np.uint32)
     ends = guide[1:]
     for start in range(0, len(scores), _BLOCK):
-        block, found = scores[start : start + _BLOCK], cells[start : start + _BLOCK]
+        block, found = scores[start : start + _BLOCK], reached[start : start + _BLOCK]
         for i in range(len(block)):
             found[i] = _bucket(np.float64(block[i]), low, high, scale)
         for i in range(len(block)):
@@ -53,4 +53,4 @@ def locate(scores: Array, cuts: Array, guide: Array) -> Array:
                 first += (left - half) * (block[i] >= cuts[np.uint64(first + half)])
                 left = half
             found[i] = first
-    return cells
+    return reached

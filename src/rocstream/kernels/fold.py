@@ -10,7 +10,7 @@ from rocstream.kernels.rows import block_extent, read_pair
 from rocstream.kernels.sums import scratch_for_sums, sum_block
 from rocstream.kernels.table import BY_COUNTER, BY_TABLE, BY_UNIT_COUNTER, count_block
 
-_BINADE = 52  # the level at which a bin spans a power of two
+_BINADE = 52  # the grain at which a bin spans a power of two
 _DETOUR = 32  # in blocks
 
 
@@ -21,13 +21,13 @@ def fold(
     pair: Array,
     weights: Array | None,
     counts: Array | None,
-    threshold_cells: Array | None,
+    strata: Array | None,
     thresholds: Array,
     logits: bool | None,
     sums: Array,
-    edge_cells: Array | None,
-    level: int,
-    window: int,
+    edge_keys: Array | None,
+    grain: int,
+    first_key: int,
     room: int,
     extent: Array,
     slots: Array,
@@ -50,13 +50,13 @@ def fold(
             break
         extent[0], extent[1] = min(extent[0], low), max(extent[1], high)
         sum_block(
-            block, sides, weights, counts, threshold_cells, done,
+            block, sides, weights, counts, strata, done,
             thresholds, logits, scratch, sums[0],
         )  # fmt: skip
-        unit = extent[0] >= 0 and extent[1] <= 1 and level <= _BINADE
+        unit = extent[0] >= 0 and extent[1] <= 1 and grain <= _BINADE
         route = BY_UNIT_COUNTER if unit else BY_COUNTER
         new, ties = count_block(
-            block, sides, weights, counts, edge_cells, done, level, window,
+            block, sides, weights, counts, edge_keys, done, grain, first_key,
             route if len(counters) and detour <= 0 else BY_TABLE, slots, counters, keys, missed,
         )  # fmt: skip
         # Heavy ties have no counters, so where they are common the table is the quicker way.

@@ -1,8 +1,9 @@
-"""The nested grid: a score's bin at each level, and back.
+"""The nested grid: a score's bin at each grain, and back.
 
-At level 0 a key is the score's bit pattern, ordered. From level 1 the binade [0.5, 1) is replaced
-by the 52 binades of 1 - p, so that scores piled against 1 are resolved as well as those near 0.
-Each further level drops one bit, which joins neighbours. Every bin is closed at its lower edge.
+The grain says how coarse bins are. At grain 0 a key is the score's bit pattern, ordered. From
+grain 1 the binade [0.5, 1) is replaced by the 52 binades of 1 - p, so that scores piled against 1
+are resolved as well as those near 0. Each further grain drops one bit, which joins neighbours.
+Every bin is closed at its lower edge.
 """
 
 import numpy as np
@@ -13,7 +14,7 @@ _MAGNITUDE = 0x7FFF_FFFF_FFFF_FFFF
 _HALF = 0x3FE0_0000_0000_0000
 _ONE = 0x3FF0_0000_0000_0000
 _INFINITY = 0x7FF0_0000_0000_0000
-# What the mirror adds to the level 1 key of a score from 1 up.
+# What the mirror adds to the grain 1 key of a score from 1 up.
 _SHIFT = 52 << 51
 
 
@@ -41,34 +42,34 @@ def exact_key(score: float) -> int:
 
 @helper
 def unit_key(score: float) -> int:
-    """For a score in [0, 1), twice the key at level 1. For 1, a key far above all of theirs."""
+    """For a score in [0, 1), twice the key at grain 1. For 1, a key far above all of theirs."""
     score = np.float64(score)
     return 2 * _HALF - bits(1.0 - score) if score >= 0.5 else bits(score)
 
 
 @helper
 def fine_key(score: float) -> int:
-    """The key at level 1. Each branch is halved before its offset, or it would pass 64 bits."""
+    """The key at grain 1. Each branch is halved before its offset, or it would pass 64 bits."""
     plain = (exact_key(score) >> 1) + (_SHIFT if score >= 1.0 else 0)
     return unit_key(score) >> 1 if (score > 0.0) & (score < 1.0) else plain
 
 
 @helper
-def coarse_key(score: float, level: int) -> int:
-    """The key at a level above 0."""
+def coarse_key(score: float, grain: int) -> int:
+    """The key at a grain above 0."""
     key = fine_key(score)
     sign = -1 if key < 0 else 0
-    return shift_down(key ^ sign, level - 1) ^ sign
+    return shift_down(key ^ sign, grain - 1) ^ sign
 
 
 @helper
-def key_at(score: float, level: int) -> int:
-    return coarse_key(score, level) if level else exact_key(score)
+def key_at(score: float, grain: int) -> int:
+    return coarse_key(score, grain) if grain else exact_key(score)
 
 
 @helper
 def _lowest_score(key: int) -> float:
-    """The lowest score whose level 1 key is at least `key`."""
+    """The lowest score whose grain 1 key is at least `key`."""
     if key < 0:
         return -from_bits(2 * min(-key, _INFINITY >> 1))
     if key < _HALF >> 1:
@@ -80,12 +81,12 @@ def _lowest_score(key: int) -> float:
 
 
 @kernel()
-def bin_edges(keys: Array, level: int) -> Array:
-    """The lower and upper edge of each bin at a level above 0."""
+def bin_edges(keys: Array, grain: int) -> Array:
+    """The lower and upper edge of each bin at a grain above 0."""
     edges = np.empty((2, len(keys)))
     for i in range(len(keys)):
-        edges[0, i] = _lowest_score(max(keys[i] << (level - 1), -_MAGNITUDE))
-        last = (keys[i] << (level - 1)) | ((1 << (level - 1)) - 1)
+        edges[0, i] = _lowest_score(max(keys[i] << (grain - 1), -_MAGNITUDE))
+        last = (keys[i] << (grain - 1)) | ((1 << (grain - 1)) - 1)
         edges[1, i] = _lowest_score(min(last, _MAGNITUDE - 1) + 1)
     return edges
 
@@ -100,11 +101,11 @@ def count_distinct(keys: Array, shift: int) -> int:
 
 
 @routine
-def levels_to_drop(keys: Array, max_bins: int) -> int:
+def bits_to_drop(keys: Array, max_bins: int) -> int:
     """The fewest bits to drop from ordered keys, for at most `max_bins` distinct ones to remain."""
     too_few, enough = -1, 63 if len(keys) > max_bins else 0
     while enough - too_few > 1:
-        # Keys are usually at or near their level already, so look there first.
+        # Keys are usually at or near their grain already, so look there first.
         shift = too_few + 1 if too_few < 1 else (too_few + enough) // 2
         if count_distinct(keys, shift) <= max_bins:
             enough = shift
@@ -114,22 +115,22 @@ def levels_to_drop(keys: Array, max_bins: int) -> int:
 
 
 @routine
-def fit(scores: Array, level: int, max_bins: int, keys: Array) -> tuple[int, int]:
-    """Fill `keys` for sorted scores. Returns their level, and the bits to drop for them to fit."""
+def fit(scores: Array, grain: int, max_bins: int, keys: Array) -> tuple[int, int]:
+    """Fill `keys` for sorted scores. Returns their grain, and the bits to drop for them to fit."""
     later, distinct = scores[1:], 1
-    for i in range(len(later) if level == 0 else 0):
+    for i in range(len(later) if grain == 0 else 0):
         distinct += scores[i] != later[i]
-    level = 1 if distinct > max_bins else level
+    grain = 1 if distinct > max_bins else grain
     for i in range(len(scores)):
-        keys[i] = key_at(scores[i], level)
-    return level, levels_to_drop(keys, max_bins)
+        keys[i] = key_at(scores[i], grain)
+    return grain, bits_to_drop(keys, max_bins)
 
 
 @kernel()
-def fitting_level(scores: Array, max_bins: int) -> tuple[int, int, int]:
-    """The finest level at which sorted scores fit, their bins there, and a key in their midst."""
+def fitting_grain(scores: Array, max_bins: int) -> tuple[int, int, int]:
+    """The finest grain at which sorted scores fit, their bins there, and a key in their midst."""
     keys = np.empty(len(scores), np.int64)
-    level, shift = fit(scores, 0, max_bins, keys)
+    grain, shift = fit(scores, 0, max_bins, keys)
     # The middle of the distinct scores, since a heavy tie such as 0 may lie far from all else.
     sampled = keys[::64]
     middle, half = 0, count_distinct(sampled, 0) // 2
@@ -137,4 +138,4 @@ def fitting_level(scores: Array, max_bins: int) -> tuple[int, int, int]:
         middle += 1
         half -= sampled[middle] != sampled[middle - 1]
     centre = sampled[middle] >> shift if len(sampled) else 0
-    return level + shift, count_distinct(keys, shift), centre
+    return grain + shift, count_distinct(keys, shift), centre

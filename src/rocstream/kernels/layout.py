@@ -9,10 +9,10 @@ N_CLASSES = 6
 
 # A row of sums starts with the number of rows in each class, and goes on with these.
 CLIPPED, SCORE_SUM, PROBABILITY_SUM, LOG_LOSS_SUM, BRIER_SUM = range(6, 11)
-# Then comes a cell for each span between thresholds: negative and positive weight, and their
+# Then comes a stratum for each span between thresholds: negative and positive weight, and their
 # sums of squares.
-CELLS = 11
-CELL_WIDTH = 4
+STRATA = 11
+STRATUM_WIDTH = 4
 
 # A bin is a row of float64: its key (the bits of an int64), its one score or NaN if it is mixed,
 # the negative and positive weight and, where rows are weighted, their sums of squares.

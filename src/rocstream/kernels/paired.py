@@ -8,7 +8,7 @@ from rocstream.kernels.layout import KEY
 from rocstream.kernels.sums import logit_losses, probability_losses
 from rocstream.kernels.table import EMPTY, find_slot
 
-# A model's table has a region for each group: its first slot, its mask, and the group's level.
+# A model's table has a region for each group: its first slot, its mask, and the group's grain.
 # A slot is half a cache line of float32. After a bin's key, which takes two, come the influence of
 # a negative and of a positive on AUC and on AP, and from which point of the cost curve's grid on
 # the bin is flagged.
@@ -23,9 +23,9 @@ def fill_regions(entries: Array, offsets: Array, regions: Array, slots: Array) -
     for slot in range(len(slots)):
         tags[slot, KEY] = from_bits(EMPTY)
     for group in range(len(regions)):
-        first, mask, level = regions[group, 0], regions[group, 1], regions[group, 2]
+        first, mask, grain = regions[group, 0], regions[group, 1], regions[group, 2]
         for i in range(offsets[group], offsets[group + 1]):
-            slot = find_slot(tags, bits(keys[i, KEY]), level, first, mask)
+            slot = find_slot(tags, bits(keys[i, KEY]), grain, first, mask)
             for column in range(tags.shape[1]):
                 tags[slot, column] = keys[i, column]
 
@@ -35,7 +35,7 @@ def _influences(
     scores: Array,
     classes: Array,
     groups: Array | None,
-    cells: Array | None,
+    given_keys: Array | None,
     start: int,
     regions: Array,
     slots: Array,
@@ -45,15 +45,15 @@ def _influences(
 ) -> int:
     """Fill `out` with each row's four influences and its cost step. Returns the unknown rows."""
     tags, unknown = slots.view(np.float64), 0
-    first, mask, level = regions[0, 0], regions[0, 1], regions[0, 2]
+    first, mask, grain = regions[0, 0], regions[0, 1], regions[0, 2]
     for i in range(len(scores)):
-        own_level = level if groups is None else regions[groups[start + i], 2]
-        keys[i] = key_at(scores[i], own_level) if cells is None else cells[start + i]
+        own_grain = grain if groups is None else regions[groups[start + i], 2]
+        keys[i] = key_at(scores[i], own_grain) if given_keys is None else given_keys[start + i]
     for i in range(len(scores)):
         if groups is not None:
             group = groups[start + i]
-            first, mask, level = regions[group, 0], regions[group, 1], regions[group, 2]
-        slot = find_slot(tags, keys[i], level, first, mask)
+            first, mask, grain = regions[group, 0], regions[group, 1], regions[group, 2]
+        slot = find_slot(tags, keys[i], grain, first, mask)
         unknown += bits(tags[slot, KEY]) == EMPTY
         out[0, i] = slots[slot, AUC_INFLUENCE + classes[i]]
         out[1, i] = slots[slot, AP_INFLUENCE + classes[i]]
@@ -88,8 +88,8 @@ def add_pair(
     classes: Array,
     squares: Array | None,
     groups: Array | None,
-    first_cells: Array | None,
-    second_cells: Array | None,
+    first_keys: Array | None,
+    second_keys: Array | None,
     first_regions: Array,
     second_regions: Array,
     first_slots: Array,
@@ -112,10 +112,10 @@ def add_pair(
         stop = start + _BLOCK
         labels, weight = classes[start:stop], ones if squares is None else squares[start:stop]
         unknown += _influences(
-            first_scores[start:stop], labels, groups, first_cells, start,
+            first_scores[start:stop], labels, groups, first_keys, start,
             first_regions, first_slots, logits, keys, first,
         ) + _influences(
-            second_scores[start:stop], labels, groups, second_cells, start,
+            second_scores[start:stop], labels, groups, second_keys, start,
             second_regions, second_slots, logits, keys, second,
         )  # fmt: skip
         if groups is None:

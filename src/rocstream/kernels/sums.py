@@ -9,14 +9,14 @@ from rocstream.kernels.jit import Array, helper, kernel, routine, step
 from rocstream.kernels.layout import (
     BLOCK,
     BRIER_SUM,
-    CELL_WIDTH,
-    CELLS,
     CLIPPED,
     LOG_LOSS_SUM,
     NEGATIVE,
     POSITIVE,
     PROBABILITY_SUM,
     SCORE_SUM,
+    STRATA,
+    STRATUM_WIDTH,
 )
 
 EPSILON = 2.0**-52
@@ -132,26 +132,26 @@ def _count_flagged(scores: Array, classes: Array, threshold: float) -> tuple[int
 
 
 @step
-def _count_cells(scores: Array, classes: Array, thresholds: Array, sums: Array) -> None:
-    """Count every row in the lowest cell, then move it up past each threshold that it reaches."""
+def _count_strata(scores: Array, classes: Array, thresholds: Array, sums: Array) -> None:
+    """Count every row in the lowest stratum, then move it up past each threshold it reaches."""
     positives = np.int16(0)
     for i in range(len(classes)):
         positives = np.int16(positives + classes[i])
-    for first in (NEGATIVE, CELLS):
+    for first in (NEGATIVE, STRATA):
         sums[first] += len(classes) - positives
         sums[first + 1] += positives
     for j in range(len(thresholds)):
         flagged = _count_flagged(scores, classes, thresholds[j])
         for side in range(2):
-            sums[CELLS + CELL_WIDTH * j + side] -= flagged[side]
-            sums[CELLS + CELL_WIDTH * (j + 1) + side] += flagged[side]
+            sums[STRATA + STRATUM_WIDTH * j + side] -= flagged[side]
+            sums[STRATA + STRATUM_WIDTH * (j + 1) + side] += flagged[side]
 
 
 @step
-def _weigh_cells(
+def _weigh_strata(
     scores: Array, classes: Array, mass: Array, weight: Array, thresholds: Array, sums: Array
 ) -> None:
-    """Sum each cell by itself: a difference of sums would lose small weights beside large ones."""
+    """Sum each stratum by itself: a difference would lose small weights beside large ones."""
     for j in range(len(thresholds) + 1):
         low = np.float64(thresholds[j - 1]) if j else -np.inf
         high = np.float64(thresholds[j]) if j < len(thresholds) else np.nan
@@ -164,7 +164,7 @@ def _weigh_cells(
             negative_squares += no * weight[i]
             positive_squares += yes * weight[i]
         for column, value in enumerate((negative, positive, negative_squares, positive_squares)):
-            sums[CELLS + CELL_WIDTH * j + column] += value
+            sums[STRATA + STRATUM_WIDTH * j + column] += value
 
 
 @step
@@ -192,16 +192,16 @@ def sum_block(
     classes: Array,
     weights: Array | None,
     counts: Array | None,
-    cells: Array | None,
+    strata: Array | None,
     start: int,
     thresholds: Array,
     logits: bool | None,
     scratch: Array,
     sums: Array,
 ) -> None:
-    """Add a block of rows, whose weights, counts and cells lie from `start` on.
+    """Add a block of rows, whose weights, counts and strata lie from `start` on.
 
-    `cells` gives each row's place among the thresholds where they are too many to compare with.
+    `strata` gives each row's place among the thresholds where they are too many to compare with.
     Sums of squares are kept only where there are `weights`.
     """
     copies = scratch[0] if counts is None else counts[start:]
@@ -214,19 +214,19 @@ def sum_block(
     plain = weights is None and counts is None
     if not (plain and logits is None and _add_losses_by_product(scores, classes, sums)):
         _add_losses(scores, classes, mass, copies, logits, sums)
-    if cells is not None:
+    if strata is not None:
         _count_rows(classes, copies, sums)
-        located = cells[start:]
+        located = strata[start:]
         for i in range(len(scores)):
-            cell = np.uint64(CELLS + CELL_WIDTH * located[i] + classes[i])
-            sums[cell] += mass[i]
+            stratum = np.uint64(STRATA + STRATUM_WIDTH * located[i] + classes[i])
+            sums[stratum] += mass[i]
             if weights is not None:
-                sums[cell + np.uint64(2)] += mass[i] * weight[i]
+                sums[stratum + np.uint64(2)] += mass[i] * weight[i]
     elif weights is None and counts is None:
-        _count_cells(scores, classes, thresholds, sums)
+        _count_strata(scores, classes, thresholds, sums)
     else:
         _count_rows(classes, copies, sums)
-        _weigh_cells(scores, classes, mass, weight, thresholds, sums)
+        _weigh_strata(scores, classes, mass, weight, thresholds, sums)
 
 
 @kernel("sums")
@@ -236,7 +236,7 @@ def add_sums(
     weights: Array | None,
     counts: Array | None,
     offsets: Array,
-    cells: Array | None,
+    strata: Array | None,
     thresholds: Array,
     logits: bool | None,
     sums: Array,
@@ -247,6 +247,6 @@ def add_sums(
         for start in range(offsets[group], offsets[group + 1], BLOCK):
             stop = min(start + BLOCK, offsets[group + 1])
             sum_block(
-                scores[start:stop], classes[start:stop], weights, counts, cells, start,
+                scores[start:stop], classes[start:stop], weights, counts, strata, start,
                 thresholds, logits, scratch, sums[group],
             )  # fmt: skip

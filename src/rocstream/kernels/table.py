@@ -14,8 +14,8 @@ from rocstream.kernels.layout import KEY, MASS, SCORE, SQUARES, WEIGHTED_WIDTH
 
 EMPTY = -(2**63)
 # Counters cover this many neighbouring keys, for each sign. The last stands for all the others.
-WINDOW = 1 << 18
-N_COUNTERS = 4 * WINDOW
+COUNTED_KEYS = 1 << 18
+N_COUNTERS = 4 * COUNTED_KEYS
 # A block's route: straight to the table, or by counters, which cost less for scores in [0, 1].
 BY_TABLE, BY_COUNTER, BY_UNIT_COUNTER = range(3)
 _CREDIT = 0x7FFF
@@ -28,15 +28,15 @@ def _scramble(key: int) -> int:
 
 
 @helper
-def _first_probe(key: int, level: int) -> int:
+def _first_probe(key: int, grain: int) -> int:
     # Neighbouring bins never collide at their own low bits. Raw scores need a real hash.
-    return key if level else _scramble(key)
+    return key if grain else _scramble(key)
 
 
 @helper
-def find_slot(slots: Array, key: int, level: int, first: int, mask: int) -> int:
+def find_slot(slots: Array, key: int, grain: int, first: int, mask: int) -> int:
     """The slot that holds `key`, or else the empty one where it belongs, from `first` on."""
-    slot = _first_probe(key, level) & mask
+    slot = _first_probe(key, grain) & mask
     while True:
         held = bits(slots[np.uint64(first + slot), KEY])
         if held == key or held == EMPTY:  # noqa: SIM109
@@ -46,27 +46,27 @@ def find_slot(slots: Array, key: int, level: int, first: int, mask: int) -> int:
 
 
 @helper
-def _place(key: int, window: int) -> int:
-    return np.int64(min(np.uint64(key - window), np.uint64(WINDOW - 1)))  # type: ignore[return-value]
+def _place(key: int, first_key: int) -> int:
+    return np.int64(min(np.uint64(key - first_key), np.uint64(COUNTED_KEYS - 1)))  # type: ignore[return-value]
 
 
 @helper
-def _counter(key: int, window: int) -> int:
+def _counter(key: int, first_key: int) -> int:
     sign = -1 if key < 0 else 0
-    return 2 * (_place(key ^ sign, window) + (sign & WINDOW))
+    return 2 * (_place(key ^ sign, first_key) + (sign & COUNTED_KEYS))
 
 
 @helper
-def _in_window(key: int, window: int) -> bool:
-    return 0 <= (key ^ (key >> 63)) - window < WINDOW - 1
+def _has_counter(key: int, first_key: int) -> bool:
+    return 0 <= (key ^ (key >> 63)) - first_key < COUNTED_KEYS - 1
 
 
 @step
 def _count_down(
     scores: Array,
     classes: Array,
-    level: int,
-    window: int,
+    grain: int,
+    first_key: int,
     probabilities: bool,
     counters: Array,
     missed: Array,
@@ -74,11 +74,11 @@ def _count_down(
     """Count the rows that have a live counter, and list the others in `missed`."""
     if probabilities:  # half the arithmetic, and a score of 1 finds no counter
         for i in range(len(scores)):
-            key = shift_down(unit_key(scores[i]), level)
-            missed[i] = 2 * _place(key, window) + classes[i]
+            key = shift_down(unit_key(scores[i]), grain)
+            missed[i] = 2 * _place(key, first_key) + classes[i]
     else:
         for i in range(len(scores)):
-            missed[i] = _counter(coarse_key(scores[i], level), window) + classes[i]
+            missed[i] = _counter(coarse_key(scores[i], grain), first_key) + classes[i]
     n_missed = 0
     for i in range(len(scores)):
         counter = missed[i]
@@ -108,30 +108,30 @@ def count_block(
     classes: Array,
     weights: Array | None,
     counts: Array | None,
-    cells: Array | None,
+    given_keys: Array | None,
     start: int,
-    level: int,
-    window: int,
+    grain: int,
+    first_key: int,
     route: int,
     slots: Array,
     counters: Array,
     keys: Array,
     missed: Array,
 ) -> tuple[int, int]:
-    """Add a block of rows, whose weights, counts and cells lie from `start` on.
+    """Add a block of rows, whose weights, counts and keys lie from `start` on.
 
-    `cells` gives each row's bin where edges are fixed. Returns the number of new bins, and of the
-    ties that took the slow way.
+    `given_keys` names each row's bin where edges are fixed. Returns the number of new bins, and of
+    the ties that took the slow way.
     """
     mask = len(slots) - 1
     if weights is None and counts is None and route != BY_TABLE:
         unit = route == BY_UNIT_COUNTER
-        n_missed = _count_down(scores, classes, level, window, unit, counters, missed)
+        n_missed = _count_down(scores, classes, grain, first_key, unit, counters, missed)
     else:
         # Most rows find their bin at the first probe, and leave its score as it is.
         for i in range(len(scores)):
-            keys[i] = key_at(scores[i], level) if cells is None else cells[start + i]
-            missed[i] = _first_probe(keys[i], level) & mask
+            keys[i] = key_at(scores[i], grain) if given_keys is None else given_keys[start + i]
+            missed[i] = _first_probe(keys[i], grain) & mask
         n_missed = 0
         for i in range(len(scores)):
             slot = missed[i]
@@ -144,8 +144,8 @@ def count_block(
     for i in range(n_missed):
         row = missed[i]
         score = np.float64(scores[row]) + 0.0
-        key = key_at(score, level) if cells is None else int(cells[start + row])
-        slot = find_slot(slots, key, level, 0, mask)
+        key = key_at(score, grain) if given_keys is None else int(given_keys[start + row])
+        slot = find_slot(slots, key, grain, 0, mask)
         if bits(slots[slot, KEY]) == EMPTY:
             slots[slot, KEY], slots[slot, SCORE] = from_bits(key), score
             for column in range(MASS, SQUARES if weights is None else WEIGHTED_WIDTH):
@@ -155,9 +155,9 @@ def count_block(
             n_ties += 1
         else:
             slots[slot, SCORE] = np.nan
-            if len(counters) and _in_window(key, window):
+            if len(counters) and _has_counter(key, first_key):
                 for side in range(2):
-                    counter = _counter(key, window) + side
+                    counter = _counter(key, first_key) + side
                     slots[slot, MASS + side] += _CREDIT - counters[counter]
                     counters[counter] = _CREDIT
         _add_mass(slots, slot, classes[row], weights, counts, start + row)
@@ -165,7 +165,7 @@ def count_block(
 
 
 @kernel()
-def settle(slots: Array, counters: Array, window: int, n_bins: int) -> Array:
+def settle(slots: Array, counters: Array, first_key: int, n_bins: int) -> Array:
     """The table's bins, in no order, less the credit that their counters have not used."""
     bins = np.empty((n_bins, min(slots.shape[1], WEIGHTED_WIDTH)))
     n = 0
@@ -176,22 +176,22 @@ def settle(slots: Array, counters: Array, window: int, n_bins: int) -> Array:
                 bins[n, column] = slots[slot, column]
             if len(counters):
                 for side in range(2):
-                    bins[n, MASS + side] -= counters[_counter(key, window) + side]
+                    bins[n, MASS + side] -= counters[_counter(key, first_key) + side]
             n += 1
     return bins
 
 
 @kernel("slots")
-def refill(bins: Array, old_level: int, level: int, slots: Array) -> int:
-    """Clear a table and put bins in, at their own or a coarser level. Returns the slots in use."""
+def refill(bins: Array, old_grain: int, grain: int, slots: Array) -> int:
+    """Clear a table and put bins in, at their own or a coarser grain. Returns the slots in use."""
     for slot in range(len(slots)):
         slots[slot, KEY] = from_bits(EMPTY)
     opened = 0
     for i in range(len(bins)):
         key = bits(bins[i, KEY])
-        if level != old_level:
-            key = key >> (level - old_level) if old_level else key_at(bins[i, SCORE], level)
-        slot = find_slot(slots, key, level, 0, len(slots) - 1)
+        if grain != old_grain:
+            key = key >> (grain - old_grain) if old_grain else key_at(bins[i, SCORE], grain)
+        slot = find_slot(slots, key, grain, 0, len(slots) - 1)
         fresh = bits(slots[slot, KEY]) == EMPTY
         opened += fresh
         slots[slot, KEY], slots[slot, SCORE] = from_bits(key), bins[i, SCORE] if fresh else np.nan

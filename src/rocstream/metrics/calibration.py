@@ -78,7 +78,7 @@ def group_starts(view: View, n_groups: int, strategy: str) -> tuple[Array, Array
     else:
         if view.options.logits:
             shares = np.log(shares / (1 - shares))
-        shares = round_to(shares, view.precision)
+        shares = round_to(shares, view.float_type)
         low, high = (edge[::-1] for edge in view.edges)
     starts = np.unique(low.searchsorted(shares))
     last_before = low.searchsorted(shares) - 1

@@ -14,16 +14,16 @@ from rocstream.metrics.plottable import Plottable
 from rocstream.options import real_number
 
 
-class Cells(NamedTuple):
+class Matrix(NamedTuple):
     tp: Any
     fp: Any
     fn: Any
     tn: Any
 
-    def shares(self) -> "Cells":
+    def shares(self) -> "Matrix":
         """The cells scaled by a power of two to about 1 in all, so that products stay in range."""
         exponent = np.frexp(self.tp + self.fp + self.fn + self.tn)[1]
-        return Cells(*(np.ldexp(np.asarray(cell, np.float64), -exponent) for cell in self))
+        return Matrix(*(np.ldexp(np.asarray(cell, np.float64), -exponent) for cell in self))
 
 
 # Measures that are a share of rows: which cells count as hits, and which as misses.
@@ -38,35 +38,35 @@ PROPORTIONS = {
 }
 
 
-def hits_and_misses(name: str, cells: Cells) -> tuple[Any, Any]:
-    hits, misses = (sum(getattr(cells, cell) for cell in side) for side in PROPORTIONS[name])
+def hits_and_misses(name: str, matrix: Matrix) -> tuple[Any, Any]:
+    hits, misses = (sum(getattr(matrix, cell) for cell in side) for side in PROPORTIONS[name])
     return hits, misses
 
 
-def _share(name: str) -> Callable[[Cells], Array]:
-    def formula(cells: Cells) -> Array:
-        hits, misses = hits_and_misses(name, cells)
+def _share(name: str) -> Callable[[Matrix], Array]:
+    def formula(matrix: Matrix) -> Array:
+        hits, misses = hits_and_misses(name, matrix)
         return ratio(hits, hits + misses)
 
     return formula
 
 
-def f_score(c: Cells, beta: float = 1) -> Array:
+def f_score(c: Matrix, beta: float = 1) -> Array:
     weight = real_number("beta", beta, 0, 1e100) ** 2
     return ratio((1 + weight) * c.tp, (1 + weight) * c.tp + weight * c.fn + c.fp)
 
 
-def _mcc(c: Cells) -> Array:
+def _mcc(c: Matrix) -> Array:
     spread = np.sqrt((c.tp + c.fp) * (c.tn + c.fn) * ((c.tp + c.fn) * (c.tn + c.fp)))
     return ratio(c.tp * c.tn - c.fp * c.fn, spread)
 
 
-def _kappa(c: Cells) -> Array:
+def _kappa(c: Matrix) -> Array:
     chance = (c.tp + c.fp) * (c.fp + c.tn) + (c.tp + c.fn) * (c.fn + c.tn)
     return ratio(2 * (c.tp * c.tn - c.fp * c.fn), chance)
 
 
-def _discriminant_power(c: Cells) -> Array:
+def _discriminant_power(c: Matrix) -> Array:
     with np.errstate(divide="ignore"):
         power: Array = math.sqrt(3) / math.pi * np.log(ratio(c.tp * c.tn, c.fp * c.fn))
     return power
@@ -87,7 +87,7 @@ FORMULAS: dict[str, Callable[..., Array]] = {
 
 
 def _measure(name: str, doc: str) -> Any:
-    return property(lambda self: self._estimate(name, FORMULAS[name](self._cells)), doc=doc)
+    return property(lambda self: self._estimate(name, FORMULAS[name](self._matrix)), doc=doc)
 
 
 @dataclass(frozen=True)
@@ -131,11 +131,11 @@ class Confusion(Plottable):
 
     def f_score(self, beta: float = 1) -> Estimate:
         """The F-beta score. A `beta` above 1 favours recall."""
-        return self._estimate("f1", f_score(self._cells, beta))
+        return self._estimate("f1", f_score(self._matrix, beta))
 
     @property
-    def _cells(self) -> Cells:
-        return Cells(self.tp, self.fp, self.fn, self.tn).shares()
+    def _matrix(self) -> Matrix:
+        return Matrix(self.tp, self.fp, self.fn, self.tn).shares()
 
     def _estimate(self, name: str, value: Array) -> Estimate:
         if not np.isnan(value):

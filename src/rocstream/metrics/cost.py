@@ -129,7 +129,7 @@ class CostCurve(Curve):
 def cost_curve(view: View, cost_fp: float = 1, cost_fn: float = 1) -> CostCurve:
     cost_fp = real_number("cost_fp", cost_fp, 0, strict=True)
     cost_fn = real_number("cost_fn", cost_fn, 0, strict=True)
-    if reason := view.lacks():
+    if reason := view.undefined_reason():
         unknown = np.full(2, np.nan)
         return CostCurve(np.array([0.0, 1.0]), unknown, unknown, cost_fp, cost_fn, _reason=reason)
     counts = view.counts

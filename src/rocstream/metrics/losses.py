@@ -16,16 +16,16 @@ def brier(view: View) -> Estimate:
 
 
 def normalized_entropy(view: View) -> Estimate:
-    return _relative(view, LOG_LOSS_SUM, view.total * base_entropy(view), view.lacks())
+    return _relative(view, LOG_LOSS_SUM, view.total * base_entropy(view), view.undefined_reason())
 
 
 def brier_skill(view: View) -> Estimate:
-    relative = _relative(view, BRIER_SUM, view.total * base_variance(view), view.lacks())
+    relative = _relative(view, BRIER_SUM, view.total * base_variance(view), view.undefined_reason())
     return Estimate(1 - relative, reason=relative.reason)
 
 
 def calibration_ratio(view: View) -> Estimate:
-    return _relative(view, PROBABILITY_SUM, view.weights[1], view.lacks(negatives=False))
+    return _relative(view, PROBABILITY_SUM, view.weights[1], view.undefined_reason(negatives=False))
 
 
 def base_entropy(view: View) -> float:

@@ -27,12 +27,12 @@ class Measure:
 
 
 def prevalence(view: View) -> Estimate:
-    reason = view.lacks(negatives=False, positives=False)
+    reason = view.undefined_reason(negatives=False, positives=False)
     return undefined(reason) if reason else Estimate(view.weights[1] / view.total)
 
 
 def mean_score(view: View) -> Estimate:
-    if reason := view.lacks(negatives=False, positives=False):
+    if reason := view.undefined_reason(negatives=False, positives=False):
         return undefined(reason)
     mean = view.options.sign * view.sums[SCORE_SUM] / view.total + 0.0
     return Estimate(mean, reason="scores are infinite both ways" if math.isnan(mean) else None)
@@ -51,7 +51,7 @@ def _enrichment(view: View, fraction: float = 0.01) -> Estimate:
 
 
 def _random_bedroc(view: View, alpha: float = 20) -> float:
-    if view.lacks():
+    if view.undefined_reason():
         return math.nan
     return float(ranking.bedroc(alpha)(ranking.constant_model(*view.weights))[0])
 

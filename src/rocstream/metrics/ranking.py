@@ -25,7 +25,7 @@ Credit: TypeAlias = Callable[[Array, Any], Array]
 
 
 def measure(view: View, formula: Formula, *, negatives: bool = True) -> Estimate:
-    if reason := view.lacks(negatives=negatives):
+    if reason := view.undefined_reason(negatives=negatives):
         return undefined(reason)
     return view.estimate(*formula(view.counts))
 
@@ -33,7 +33,7 @@ def measure(view: View, formula: Formula, *, negatives: bool = True) -> Estimate
 def roc_auc(view: View, max_fpr: float | None = None) -> Estimate:
     if max_fpr is not None and max_fpr != 1:
         return measure(view, partial_auc(max_fpr))
-    if reason := view.lacks():
+    if reason := view.undefined_reason():
         return undefined(reason)
     if view.state.exact_areas:
         return Estimate(view.state.exact_areas[0])
@@ -47,7 +47,7 @@ def gini(view: View) -> Estimate:
 
 
 def average_precision(view: View) -> Estimate:
-    if reason := view.lacks(negatives=False):
+    if reason := view.undefined_reason(negatives=False):
         return undefined(reason)
     if view.state.exact_areas:
         return Estimate(view.state.exact_areas[1])

@@ -28,8 +28,8 @@ class View:
         return self.state.options
 
     @property
-    def precision(self) -> str:
-        return self.state.precision or "float64"
+    def float_type(self) -> str:
+        return self.state.float_type or "float64"
 
     @property
     def sums(self) -> Array:
@@ -39,7 +39,7 @@ class View:
     @cached_property
     def weights(self) -> tuple[float, float]:
         """The weight of all negatives, and of all positives."""
-        negative, positive = self.state.overall.cells[0, :, :2].sum(axis=0).tolist()
+        negative, positive = self.state.overall.strata[0, :, :2].sum(axis=0).tolist()
         return negative, positive
 
     @property
@@ -49,7 +49,7 @@ class View:
     @property
     def squares(self) -> float:
         """The sum of the squared weights."""
-        return float(self.state.overall.cells[0, :, 2:].sum())
+        return float(self.state.overall.strata[0, :, 2:].sum())
 
     @property
     def effective_rows(self) -> float:
@@ -88,16 +88,16 @@ class View:
             return scores, scores
         keys = np.ascontiguousarray(self._bins.view(np.int64)[:, KEY])
         if self.options.edges:
-            cuts = Cuts.of(self.options.edges, self.options.sign, self.precision).values
+            cuts = Cuts.of(self.options.edges, self.options.sign, self.float_type).values
             fences = np.concatenate([[-np.inf], cuts, [np.inf]])
             low, high = fences[keys], fences[keys + 1]
         else:
-            low, high = bin_edges(keys, int(self.state.overall.histograms.levels[0]))
+            low, high = bin_edges(keys, int(self.state.overall.histograms.grains[0]))
         lowest, highest = self.extent
         low[-1] = max(low[-1], lowest)
         with np.errstate(over="ignore"):
             high[0] = min(high[0], np.nextafter(highest, np.inf))
-        low, high = (round_up_to(edge, self.precision) + 0.0 for edge in (low, high))
+        low, high = (round_up_to(edge, self.float_type) + 0.0 for edge in (low, high))
         return np.where(mixed, low, scores), np.where(mixed, high, scores)
 
     @cached_property
@@ -117,9 +117,9 @@ class View:
 
     def internal(self, threshold: float) -> float:
         """A threshold of the user's, as the scores are compared with it."""
-        return float(round_to(threshold * self.options.sign, self.precision))
+        return float(round_to(threshold * self.options.sign, self.float_type))
 
-    def lacks(self, *, negatives: bool = True, positives: bool = True) -> str | None:
+    def undefined_reason(self, *, negatives: bool = True, positives: bool = True) -> str | None:
         """Why a measure that needs these classes is undefined, if it is."""
         if not self.total:
             return "there are no rows to evaluate"
@@ -138,7 +138,7 @@ class View:
                 f"scores run from {low:.6g} to {high:.6g}, outside [0, 1], so they are not "
                 "probabilities; if they are log-odds, pass logits=True"
             )
-        return self.lacks(negatives=False, positives=False)
+        return self.undefined_reason(negatives=False, positives=False)
 
     def estimate(self, value: float | Array, low: float | Array, high: float | Array) -> Estimate:
         return bounded(float(value), float(low), float(high), self.options.default_bins)

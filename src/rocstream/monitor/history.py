@@ -16,7 +16,7 @@ from rocstream.metrics import confusion, measures, thresholds
 from rocstream.metrics.view import View
 from rocstream.monitor.reference import LABEL_FREE, Reference
 from rocstream.monitor.store.database import Session
-from rocstream.monitor.window import Window, pooled
+from rocstream.monitor.window import Window, together
 from rocstream.options import Options
 from rocstream.present.tables import usual_columns
 from rocstream.state.slices import key_text
@@ -83,7 +83,7 @@ def _spans(
             return [session.window(known[first])]
         parts = block(first, size // 2) + block(first + size // 2, size // 2)
         groups = ([part for part in parts if part[1] == mature] for mature in (True, False))
-        return [(pooled(group, settings.options)[0], group[0][1]) for group in groups if group]
+        return [(together(group, settings.options)[0], group[0][1]) for group in groups if group]
 
     for start in starts:
         # Half a window of slack keeps a day on which the clocks change from moving the edge.
@@ -93,7 +93,7 @@ def _spans(
             size = math.gcd(first, 1 << (stop - first).bit_length() - 1)
             parts += block(first, size)
             first += size
-        window, usable = pooled(parts, settings.options)
+        window, usable = together(parts, settings.options)
         yield start, window, all(mature for _, mature in parts), usable
 
 

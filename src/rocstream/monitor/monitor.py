@@ -29,7 +29,7 @@ from rocstream.monitor.reference import save_reference
 from rocstream.monitor.settings import MonitorKeywords
 from rocstream.monitor.status import Status, status_of
 from rocstream.monitor.store.database import ALL_TIME, BusyError, Session, Store
-from rocstream.monitor.window import Window, pooled
+from rocstream.monitor.window import Window, together
 from rocstream.options import one_or_many, real_number
 from rocstream.state.state import State
 
@@ -107,11 +107,11 @@ class Monitor:
             raise InputError("Pass either an evaluation, or the start and end of some windows.")
         with self._store.writing() as session:
             if evaluation is None:
-                window, complete = self._pooled(session, start, end)
+                window, complete = self._together(session, start, end)
                 window = window if complete else window.withheld()
             elif not isinstance(evaluation, Evaluation):
                 raise InputError("The reference must be an Evaluation. If saved, load() it first.")
-            elif evaluation.n_unlabelled and (reason := View(evaluation._state).lacks()):
+            elif evaluation.n_unlabelled and (reason := View(evaluation._state).undefined_reason()):
                 raise InputError(
                     f"This evaluation cannot be a reference: {reason}, and it keeps no scores of "
                     "unlabelled rows. Pass the start and end of the windows instead."
@@ -137,7 +137,7 @@ class Monitor:
         Beside mature windows, all rows of immature ones count as unlabelled.
         """
         with self._store.reading() as session:
-            known = self._pooled(session, start, end)[0].known
+            known = self._together(session, start, end)[0].known
             return Evaluation(replace(known, labels=session.labels))
 
     def windows(
@@ -244,6 +244,6 @@ class Monitor:
         )
         return session.starts(first, stop)
 
-    def _pooled(self, session: Session, start: When, end: When) -> tuple[Window, bool]:
+    def _together(self, session: Session, start: When, end: When) -> tuple[Window, bool]:
         windows = map(session.window, self._starts(session, start, end))
-        return pooled(windows, self._settings.options)
+        return together(windows, self._settings.options)

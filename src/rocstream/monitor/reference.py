@@ -33,7 +33,7 @@ class Reference:
 
     @cached_property
     def expectation(self) -> Expectation | None:
-        return None if self.labelled.lacks() else Expectation(self.labelled)
+        return None if self.labelled.undefined_reason() else Expectation(self.labelled)
 
     def interval(self, metric: str, level: float, **parameters: Any) -> Interval:
         if (key := repr((metric, level, parameters))) not in self._intervals:

@@ -68,7 +68,7 @@ class Window:
         return Window(_compact(self.labelled), _compact(self.pending))
 
 
-def pooled(windows: Iterable[tuple[Window, bool]], options: Options) -> tuple[Window, bool]:
+def together(windows: Iterable[tuple[Window, bool]], options: Options) -> tuple[Window, bool]:
     """Windows together, given whether each is mature, and whether their labels are complete.
 
     Beside mature windows, the others count as unlabelled: their early labels would bias the whole.

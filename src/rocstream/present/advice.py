@@ -29,7 +29,7 @@ def advice(view: View, matters: Iterable[str]) -> list[str]:
     concerns = list(matters)
     for concern in concerns:
         choose("concern", concern, CONCERNS)
-    if reason := view.lacks():
+    if reason := view.undefined_reason():
         return [f"No ranking measure is defined, because {reason}. Evaluate rows of both classes."]
     sentences = [direction_hint(view), _balance(view), _size(view)]
     sentences += [{"top": _top, "costs": _costs}[c](view) for c in concerns if c != "probabilities"]

@@ -66,7 +66,7 @@ def _ends(name: str) -> list[str]:
 def usual_columns(state: State, level: float) -> dict[str, Array]:
     z = z_score(level)
     options, groups = state.options, state.overall if state.slices is None else state.slices.groups
-    negative, positive = groups.cells[..., :2].sum(axis=1).T
+    negative, positive = groups.strata[..., :2].sum(axis=1).T
     total, histograms = negative + positive, groups.histograms
 
     def areas_of(run: slice) -> Array:
@@ -89,7 +89,7 @@ def usual_columns(state: State, level: float) -> dict[str, Array]:
         value = np.where(default_bins & too_wide(low, high), np.nan, value)
         ends = [low, high]
         if name == "roc_auc":
-            ends += auc_interval(value, results[:, areas.AUC_VARIANCE], groups.cells, z)[:2]
+            ends += auc_interval(value, results[:, areas.AUC_VARIANCE], groups.strata, z)[:2]
         columns |= {name: value} | dict(zip(_ends(name), ends, strict=False))
     probable = are_probabilities(options, groups.extents)
     for name, column in (("log_loss", layout.LOG_LOSS_SUM), ("brier", layout.BRIER_SUM)):

@@ -88,7 +88,7 @@ def rows(view: View, names: tuple[str, ...] = tuple(measures.SUMMARY)) -> list[R
     ]
 
 
-def reading(view: View) -> dict[str, str]:
+def overview(view: View) -> dict[str, str]:
     """What was read and how, a line for each topic."""
     facts, options = summary.facts(view), view.options
     files = f" from {facts['n_files']:,} file{'s' * (facts['n_files'] > 1)}" * (
@@ -143,7 +143,7 @@ def worst_changes(state: State, table: pa.Table, most: int) -> list[dict[str, An
 
 
 def plain_text(view: View) -> str:
-    lines = [f"  {topic:<19}{text}" for topic, text in reading(view).items()]
+    lines = [f"  {topic:<19}{text}" for topic, text in overview(view).items()]
     for row in rows(view, HEADLINE):
         remarks = filter(None, (row.baseline and f"no skill: {row.baseline}", row.note))
         lines.append(f"  {row.title:<19}{row.value}  ({'; '.join(remarks)})")
@@ -157,7 +157,7 @@ def html(view: View) -> str:
         marked = (f'<{tag} style="text-align:left">{escape(cell)}</{tag}>' for cell in cells)
         return f"<tr>{''.join(marked)}</tr>"
 
-    facts = "".join(line("td", pair) for pair in reading(view).items())
+    facts = "".join(line("td", pair) for pair in overview(view).items())
     head = line("th", ("Measure", "Value", "No skill", ""))
     body = "".join(line("td", row[1:]) for row in rows(view, HEADLINE))
     # MathJax would otherwise typeset a column name that holds dollar signs.

@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 from rich.console import Console
 from rich.progress import track
 
-from rocstream.columns.batch import reading
+from rocstream.columns.batch import file_errors
 from rocstream.errors import InputError, printable, quote
 from rocstream.options import Options
 from rocstream.run.fold import fold_source
@@ -116,7 +116,7 @@ def _check_unchanged(file: File) -> None:
     """Row groups were numbered in the caller's copy of the file."""
     if file.row_groups is None or file.size is None:
         return
-    with reading(file.name, "Parquet"):
+    with file_errors(file.name, "Parquet"):
         size = file.filesystem.get_file_info(file.path).size
     if size != file.size:
         raise InputError(
@@ -147,7 +147,7 @@ def _parts(file: File, limit: int) -> Iterator[tuple[File, int]]:
     if file.format != "Parquet" or (file.size is not None and file.size <= limit):
         yield file, file.size or 0
         return
-    with reading(file.name, "Parquet"):
+    with file_errors(file.name, "Parquet"):
         footer = pq.read_metadata(file.path, filesystem=file.filesystem)
     groups = range(footer.num_row_groups) if file.row_groups is None else file.row_groups
     start = size = 0

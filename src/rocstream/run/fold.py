@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from rocstream.accumulate.accumulator import Folder
+from rocstream.accumulate.accumulator import Accumulator
 from rocstream.accumulate.exact import ScoreStore
 from rocstream.accumulate.pending import ExactFolder
 from rocstream.columns.batch import Batch
@@ -24,7 +24,7 @@ class _Trusting:
     """
 
     checker: Checker
-    folder: Folder
+    folder: Accumulator
 
     def add(self, batch: Batch) -> None:
         plain = self.checker.unchecked(batch)
@@ -57,7 +57,7 @@ def fold_source(
         checker = Checker(options, request, reader)
         if held:
             return Checked(checker.rows, ExactFolder(options))
-        folder = Folder(options, store)
+        folder = Accumulator(options, store)
         return Checked(checker.rows, folder) if store else _Trusting(checker, folder)
 
     states = run(source, make_worker, 1 if held else threads, progress)

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import pyarrow as pa
 from pyspark import TaskContext
 
-from rocstream.columns.batch import BATCH_ROWS, Piece, Place
+from rocstream.columns.batch import BATCH_ROWS, Piece, RowLocation
 from rocstream.errors import CellError, InputError
 from rocstream.options import Options
 from rocstream.run.fold import fold_source
@@ -95,7 +95,9 @@ def _merge(options: Options, batches: Batches) -> State:
                 for label in (state.labels.positive, state.labels.negative):
                     labels, _ = labels.admit(label, options)
             except InputError as error:
-                raise Place(outcome["origin"]).error(options.label, CellError(str(error))) from None
+                raise RowLocation(outcome["origin"]).error(
+                    options.label, CellError(str(error))
+                ) from None
             yield state
 
     return merge_states(chain([State.empty(options)], states()))

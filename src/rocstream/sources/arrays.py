@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from rocstream.columns.batch import Batch, Place
+from rocstream.columns.batch import Batch, RowLocation
 from rocstream.columns.buffers import one_chunk, wrap
 from rocstream.columns.numbers import may_be_rounded
 from rocstream.errors import InputError, printable, quote
 from rocstream.kernels.jit import Array
 
-_PLACE = Place("the arrays")
+_LOCATION = RowLocation("the arrays")
 
 
 @dataclass(slots=True)
@@ -63,7 +63,7 @@ def array_batch(y_true: Any, y_score: Any, sample_weight: Any) -> Batch:
             )
     columns = {r: a.flat() if isinstance(a, _Dense) else a for r, a in given.items()}
     narrow = isinstance(scores, _Dense) and scores.bfloat16
-    return Batch(columns, _PLACE, bfloat16=frozenset(["score"] if narrow else []))
+    return Batch(columns, _LOCATION, bfloat16=frozenset(["score"] if narrow else []))
 
 
 def as_column(array: Any, name: str) -> tuple[pa.Array, bool]:

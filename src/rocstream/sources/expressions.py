@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import pyarrow as pa
 
-from rocstream.columns.batch import Place
+from rocstream.columns.batch import RowLocation
 from rocstream.columns.buffers import as_text, failing_row, is_text, plain, wrap
 from rocstream.columns.numbers import parse_numbers
 from rocstream.errors import CellError, InputError, printable, quote
@@ -21,7 +21,7 @@ _AS_TEXT = None
 _MOST_TRIALS = 4096
 
 Columns: TypeAlias = dict[str, pa.Array]
-Readings: TypeAlias = dict[str, pa.DataType]
+TextTypes: TypeAlias = dict[str, pa.DataType]
 
 
 class Formula:
@@ -38,22 +38,24 @@ class Formula:
         self._expression = expression
         self._names = mentioned(expression, schema.names)
         self._untyped = untyped
-        self._readings: Readings | None = None  # those that worked last
+        self._types: TextTypes | None = None  # those that worked last
 
-    def __call__(self, batch: pa.RecordBatch, place: Place, decimal: str | None) -> pa.Array:
+    def __call__(
+        self, batch: pa.RecordBatch, location: RowLocation, decimal: str | None
+    ) -> pa.Array:
         columns = {name: _computable(batch.column(name)) for name in self._names}
         columns = columns or {"": pa.nulls(len(batch))}
-        if self._readings is not None:
+        if self._types is not None:
             with suppress(InputError):
-                return self._compute(_typed(columns, self._readings, place, decimal), place)
+                return self._compute(_typed(columns, self._types, location, decimal), location)
         failures = []
-        for readings in self._workable_readings(columns, place):
+        for types in self._workable_types(columns, location):
             try:
-                result = self._compute(_typed(columns, readings, place, decimal), place)
+                result = self._compute(_typed(columns, types, location, decimal), location)
             except InputError as error:
                 failures.append(error)
             else:
-                self._readings = readings
+                self._types = types
                 return result
         raise failures[0]
 
@@ -66,31 +68,31 @@ class Formula:
             return _ORDERED
         return (*_ORDERED, _AS_TEXT, pa.bool_())
 
-    def _workable_readings(self, columns: Columns, place: Place) -> Iterator[Readings]:
+    def _workable_types(self, columns: Columns, location: RowLocation) -> Iterator[TextTypes]:
         """The types for the text columns that the expression takes: one at least, or an error."""
         text = [name for name, column in columns.items() if is_text(column.type)]
         choices = [self._choices(name) for name in text]
         failures, worked = [], False
         for kinds in islice(product(*choices), _MOST_TRIALS):
-            readings = {n: kind for n, kind in zip(text, kinds, strict=True) if kind is not None}
+            types = {n: kind for n, kind in zip(text, kinds, strict=True) if kind is not None}
             try:
-                self._run({n: pa.nulls(0, readings.get(n, c.type)) for n, c in columns.items()})
+                self._run({n: pa.nulls(0, types.get(n, c.type)) for n, c in columns.items()})
             except pa.ArrowException as error:
                 failures.append(error)
             else:
                 worked = True
-                yield readings
+                yield types
         if not worked:
             remedy = "Check it against the columns' exact names and types."
-            raise self._error(place(None), failures[0], remedy)
+            raise self._error(location(None), failures[0], remedy)
 
-    def _compute(self, columns: Columns, place: Place) -> pa.Array:
+    def _compute(self, columns: Columns, location: RowLocation) -> pa.Array:
         try:
             return self._run(columns)
         except pa.ArrowException as error:
             table = pa.table(columns)
             row = failing_row(len(table), lambda n: self._run(table[:n]))
-            raise self._error(place(row), error, "Correct the row or the expression.") from None
+            raise self._error(location(row), error, "Correct the row or the expression.") from None
 
     def _run(self, columns: Columns | pa.Table) -> pa.Array:
         from pyarrow import acero
@@ -114,13 +116,15 @@ def _computable(column: pa.Array) -> pa.Array:
     return column.cast(pa.float32()) if pa.types.is_float16(column.type) else column
 
 
-def _typed(columns: Columns, readings: Readings, place: Place, decimal: str | None) -> Columns:
+def _typed(
+    columns: Columns, types: TextTypes, location: RowLocation, decimal: str | None
+) -> Columns:
     typed = dict(columns)
-    for name, kind in readings.items():
+    for name, kind in types.items():
         try:
             typed[name] = _read_as(as_text(columns[name]), kind, decimal)
         except CellError as error:
-            raise place.error(name, error) from None
+            raise location.error(name, error) from None
     return typed
 
 

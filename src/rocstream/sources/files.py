@@ -12,7 +12,7 @@ from urllib.parse import unquote
 import pyarrow as pa
 from pyarrow import fs
 
-from rocstream.columns.batch import reading
+from rocstream.columns.batch import file_errors
 from rocstream.errors import InputError, printable
 
 FORMATS = {
@@ -85,7 +85,7 @@ def list_files(
         if local:
             path = os.path.expanduser(path).replace(os.sep, "/")
             prefix = "./" if path and not os.path.isabs(path) else ""  # or "a:b" would be a URI
-        with reading(shown, "a path"):
+        with file_errors(shown, "a path"):
             found = list(_expand(system, prefix + path))
         if required and not found:
             raise InputError(

@@ -5,7 +5,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from rocstream.columns.batch import BATCH_ROWS, Batch, Piece, Place, reading
+from rocstream.columns.batch import BATCH_ROWS, Batch, Piece, RowLocation, file_errors
 from rocstream.errors import InputError, quote
 from rocstream.sources.arrays import as_column
 from rocstream.sources.names import matches
@@ -57,17 +57,23 @@ def sliced(
 ) -> list[Piece]:
     """A decoded batch of any size, as pieces that suit a thread."""
     if len(batch) <= BATCH_ROWS:
-        return [_picked(batch, request, Place(origin, row), partition, bfloat16)]
+        return [_picked(batch, request, RowLocation(origin, row), partition, bfloat16)]
     return [
-        _picked(batch.slice(i, BATCH_ROWS), request, Place(origin, row + i), partition, bfloat16)
+        _picked(
+            batch.slice(i, BATCH_ROWS), request, RowLocation(origin, row + i), partition, bfloat16
+        )
         for i in range(0, len(batch), BATCH_ROWS)
     ]
 
 
 def _picked(
-    batch: pa.RecordBatch, request: Request, place: Place, keys: Partition, bfloat16: frozenset[str]
+    batch: pa.RecordBatch,
+    request: Request,
+    location: RowLocation,
+    keys: Partition,
+    bfloat16: frozenset[str],
 ) -> Iterator[Batch]:
-    picked = request.pick(batch, place, keys)
+    picked = request.pick(batch, location, keys)
     picked.bfloat16 = bfloat16
     yield picked
 
@@ -93,7 +99,7 @@ def stream_of(source: Any, request: Request) -> Any:
 
 
 def _read_stream(reader: pa.RecordBatchReader) -> Iterator[pa.RecordBatch]:
-    with reading("the stream", "Arrow"):
+    with file_errors("the stream", "Arrow"):
         yield from reader
 
 

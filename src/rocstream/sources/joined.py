@@ -7,22 +7,22 @@ from itertools import accumulate
 
 import pyarrow as pa
 
-from rocstream.columns.batch import Batch, Place
+from rocstream.columns.batch import Batch, RowLocation
 
 # With this many rows, the cost of handling a batch no longer matters.
 _ENOUGH_ROWS = 1 << 15
 
 
 @dataclass(slots=True)
-class _JoinedPlace(Place):
+class _JoinedLocation(RowLocation):
     parts: Sequence[Batch] = ()
 
     def __call__(self, row: int | None) -> str:
         if row is None:
-            return self.parts[0].place(None)
+            return self.parts[0].location(None)
         starts = list(accumulate((part.n_rows for part in self.parts), initial=0))
         index = bisect_right(starts, row) - 1
-        return self.parts[index].place(row - starts[index])
+        return self.parts[index].location(row - starts[index])
 
 
 def joined(batches: Iterable[Batch]) -> Iterator[Batch]:
@@ -47,5 +47,7 @@ def _join(parts: list[Batch]) -> list[Batch]:
         columns = {r: pa.concat_arrays([part.columns[r] for part in parts]) for r in first.columns}
     except pa.ArrowException:  # dictionaries that hold a null, or outgrow their codes
         return parts
-    place = _JoinedPlace(first.place.origin, parts=parts)
-    return [replace(first, columns=columns, place=place, progress=sum(p.progress for p in parts))]
+    location = _JoinedLocation(first.location.origin, parts=parts)
+    return [
+        replace(first, columns=columns, location=location, progress=sum(p.progress for p in parts))
+    ]

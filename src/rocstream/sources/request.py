@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from rocstream.columns.batch import Batch, Place
+from rocstream.columns.batch import Batch, RowLocation
 from rocstream.columns.buffers import compute, plain, values, wrap
 from rocstream.errors import InputError, quote
 from rocstream.options import ROLES, Options
@@ -73,7 +73,7 @@ class Request:
     def pick(
         self,
         batch: pa.RecordBatch,
-        place: Place,
+        location: RowLocation,
         partition: Partition = NO_PARTITION,
         *,
         untyped: bool = False,
@@ -83,7 +83,9 @@ class Request:
         schema, constants = batch.schema, []
         if partition:
             own = schema.names
-            constants = [key for key in self._uses(own, place.origin, partition) if key not in own]
+            constants = [
+                key for key in self._uses(own, location.origin, partition) if key not in own
+            ]
             for key in constants:
                 batch = batch.append_column(key, _repeated(partition[key], len(batch)))
             schema = batch.schema
@@ -91,9 +93,9 @@ class Request:
             if known.equals(schema) and plan.untyped == untyped:
                 break
         else:
-            plan = _Plan(self, schema, place.origin, untyped, constants)
+            plan = _Plan(self, schema, location.origin, untyped, constants)
             self._plans = [(schema, plan), *self._plans[:7]]
-        return plan.pick(batch, place, self.decimal or decimal)
+        return plan.pick(batch, location, self.decimal or decimal)
 
     def rules_out(self, partition: Partition) -> bool:
         """Whether a filter on partition keys alone rejects all of a file's rows."""
@@ -102,7 +104,7 @@ class Request:
         keys = pa.record_batch(dict(partition))
         for part in self.filters:
             try:
-                mask = _formula(part, keys.schema, "", list(partition))(keys, Place(""), None)
+                mask = _formula(part, keys.schema, "", list(partition))(keys, RowLocation(""), None)
             except InputError:
                 continue  # it needs the file's own columns
             if pa.types.is_boolean(mask.type) and not mask.true_count:
@@ -140,18 +142,18 @@ class _Plan:
                 column = compute().field(*path)  # which decodes it
             self._columns[role] = Formula(column, schema, loose)
 
-    def pick(self, batch: pa.RecordBatch, place: Place, decimal: str | None) -> Batch:
+    def pick(self, batch: pa.RecordBatch, location: RowLocation, decimal: str | None) -> Batch:
         for formula in self._filters:
-            batch, place = _filtered(batch, formula(batch, place, decimal), place)
+            batch, location = _filtered(batch, formula(batch, location, decimal), location)
         columns = {}
         for role, column in self._columns.items():
             if isinstance(column, Formula):
-                columns[role] = column(batch, place, decimal)
+                columns[role] = column(batch, location, decimal)
             elif len(column) == 1:
                 columns[role] = batch.column(column[0])
             else:
                 columns[role] = compute().struct_field(batch.column(column[0]), list(column[1:]))
-        return Batch(columns, place, decimal)
+        return Batch(columns, location, decimal)
 
 
 def _formula(part: Any, schema: pa.Schema, origin: str, untyped: Sequence[str]) -> Formula:
@@ -165,19 +167,21 @@ def _repeated(value: pa.Array, n_rows: int) -> pa.Array:
     return pa.DictionaryArray.from_arrays(wrap(np.zeros(n_rows, np.int32)), value, safe=False)
 
 
-def _filtered(batch: pa.RecordBatch, mask: pa.Array, place: Place) -> tuple[pa.RecordBatch, Place]:
+def _filtered(
+    batch: pa.RecordBatch, mask: pa.Array, location: RowLocation
+) -> tuple[pa.RecordBatch, RowLocation]:
     if not pa.types.is_boolean(mask.type):
         raise InputError(f"filter must be true or false for each row, but it gives {mask.type}.")
     if mask.true_count == len(mask):
-        return batch, place
+        return batch, location
 
     def position(row: int) -> int:
         before = int(values(compute().indices_nonzero(mask))[row])
-        return before if place.positions is None else place.positions(before)
+        return before if location.positions is None else location.positions(before)
 
     columns = [_filterable(column) for column in batch.columns]
     kept = pa.RecordBatch.from_arrays(columns, batch.schema.names).filter(mask)
-    return kept, replace(place, positions=position)
+    return kept, replace(location, positions=position)
 
 
 def _filterable(column: pa.Array) -> pa.Array:

@@ -10,7 +10,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from rocstream.columns.batch import BATCH_ROWS, Batch, Piece, reading
+from rocstream.columns.batch import BATCH_ROWS, Batch, Piece, file_errors
 from rocstream.errors import InputError
 from rocstream.sources import frames
 from rocstream.sources.files import File, list_files
@@ -161,7 +161,7 @@ def _reader(kind: str) -> Callable[[File, Request], Iterator[Piece]]:
 def _format_by_content(file: File) -> str:
     if file.is_pipe:
         return "CSV"
-    with reading(file.name, "data"), open_bytes(file) as stream:
+    with file_errors(file.name, "data"), open_bytes(file) as stream:
         start = stream.read(64).removeprefix(codecs.BOM_UTF8).lstrip()
     if start.startswith((b"PK\3\4", b"\x1f\x8b", b"\xd0\xcf\x11\xe0", b"ORC\n", b"Obj\1")):
         raise not_supported(file)
@@ -197,7 +197,7 @@ def _dataset_source(source: Any, request: Request) -> Source:
     columns = list(request.select(source.schema.names, "the dataset"))
 
     def pieces(threads: int) -> Iterator[Piece]:
-        with reading("the dataset", "a dataset"):
+        with file_errors("the dataset", "a dataset"):
             batches = source.to_batches(
                 columns=columns, batch_size=BATCH_ROWS, batch_readahead=1, fragment_readahead=1
             )
@@ -227,7 +227,7 @@ def _parquet_files(source: Any, dataset: Any) -> list[File] | None:
             for field in source.schema
             if field.name in keys or (field.name in fields and fields != source.schema.names)
         }
-        with reading(fragment.path, "Parquet"):
+        with file_errors(fragment.path, "Parquet"):
             groups = [group.id for group in fragment.row_groups]
         path = fragment.path
         file = File(fragment.filesystem, path, path, None, None, partition, groups, "Parquet")

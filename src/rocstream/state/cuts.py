@@ -1,4 +1,4 @@
-"""Thresholds and fixed edges, in the state's direction and a score column's precision."""
+"""Thresholds and fixed edges, in the state's direction and a score column's float type."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -17,9 +17,9 @@ class Cuts:
     values: Array
 
     @classmethod
-    def of(cls, declared: tuple[float, ...], sign: float, precision: str) -> "Cuts":
-        values = np.sort(round_to(np.multiply(declared, sign), precision)) + 0.0
-        return cls(values.astype(np.float64 if precision == "float64" else np.float32))
+    def of(cls, declared: tuple[float, ...], sign: float, float_type: str) -> "Cuts":
+        values = np.sort(round_to(np.multiply(declared, sign), float_type)) + 0.0
+        return cls(values.astype(np.float64 if float_type == "float64" else np.float32))
 
     @cached_property
     def _guide(self) -> Array:

@@ -37,7 +37,7 @@ def to_bytes(state: State) -> bytes:
     header = {
         "options": state.options.to_dict(),
         "labels": [state.labels.negative, state.labels.positive],
-        "precision": state.precision,
+        "precision": state.float_type,
         "weighted": state.weighted,
         "n_files": state.n_files,
         "exact_areas": state.exact_areas,
@@ -113,18 +113,18 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
 def _arrays(groups: Groups) -> list[Array]:
     histograms = groups.histograms
     bins = np.concatenate([histograms.bins[:0], *map(histograms.__getitem__, range(len(groups)))])
-    shapes = np.column_stack([histograms.sizes, histograms.levels])
+    shapes = np.column_stack([histograms.sizes, histograms.grains])
     return [groups.sums, groups.extents, shapes, bins]
 
 
 def _groups(sums: Array, extents: Array, shapes: Array, bins: Array) -> Groups:
-    sizes, levels = shapes.astype(np.int64).T
+    sizes, grains = shapes.astype(np.int64).T
     # The kernels trust these numbers.
-    fits = (shapes >= 0).all() and sizes.sum() == len(bins) and (levels <= 64).all()
+    fits = (shapes >= 0).all() and sizes.sum() == len(bins) and (grains <= 64).all()
     if not fits or bins.shape[1] not in (4, 6) or not len(sums) == len(extents) == len(sizes):
         raise ValueError("the arrays do not agree")
     stops = sizes.cumsum()
-    return Groups(sums, extents, Histograms(bins, np.column_stack([stops - sizes, stops, levels])))
+    return Groups(sums, extents, Histograms(bins, np.column_stack([stops - sizes, stops, grains])))
 
 
 def _time(tagged: dict[str, Any]) -> Any:

@@ -6,24 +6,24 @@ from numpy.typing import ArrayLike
 from rocstream.kernels.jit import Array
 
 
-def round_to(values: ArrayLike, precision: str) -> Array:
+def round_to(values: ArrayLike, float_type: str) -> Array:
     """The nearest values that the type holds, as float64."""
     with np.errstate(over="ignore"):
-        if precision != "bfloat16":
-            return np.asarray(values, np.float64).astype(precision).astype(np.float64)
+        if float_type != "bfloat16":
+            return np.asarray(values, np.float64).astype(float_type).astype(np.float64)
         fraction, exponent = np.frexp(np.asarray(values, np.float64))
         return round_to(np.ldexp(np.rint(fraction * 256), exponent - 8), "float32")
 
 
-def round_up_to(values: Array, precision: str) -> Array:
+def round_up_to(values: Array, float_type: str) -> Array:
     """The least values that the type holds at or above `values`, as float64."""
-    if precision == "float64":
+    if float_type == "float64":
         return values
     with np.errstate(over="ignore"):
-        if precision == "bfloat16":
+        if float_type == "bfloat16":
             fraction, exponent = np.frexp(values)
             return round_up_to(np.ldexp(np.ceil(fraction * 256), exponent - 8), "float32")
-        nearest = values.astype(precision)
+        nearest = values.astype(float_type)
         np.nextafter(nearest, np.inf, out=nearest, where=nearest < values)
     return nearest.astype(np.float64)
 

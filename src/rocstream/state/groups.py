@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from rocstream.kernels.jit import Array
-from rocstream.kernels.layout import CELL_WIDTH, CELLS
+from rocstream.kernels.layout import STRATA, STRATUM_WIDTH
 from rocstream.options import Options
 from rocstream.state.histograms import Histograms, take_rows
 
@@ -15,7 +15,7 @@ NO_SCORES = (np.inf, -np.inf)
 
 
 def zero_sums(n_groups: int, options: Options) -> Array:
-    return np.zeros((n_groups, CELLS + CELL_WIDTH * (len(options.thresholds) + 1)))
+    return np.zeros((n_groups, STRATA + STRATUM_WIDTH * (len(options.thresholds) + 1)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,15 +35,15 @@ class Groups:
         return self.source() if callable(self.source) else self.source
 
     @property
-    def cells(self) -> Array:
+    def strata(self) -> Array:
         """By group and span between thresholds: each class's weight, then its sum of squares."""
-        return self.sums[:, CELLS:].reshape(
-            len(self), (self.sums.shape[1] - CELLS) // 4, CELL_WIDTH
+        return self.sums[:, STRATA:].reshape(
+            len(self), (self.sums.shape[1] - STRATA) // 4, STRATUM_WIDTH
         )
 
     @property
     def positive_weight(self) -> float:
-        return float(self.cells[..., 1].sum())
+        return float(self.strata[..., 1].sum())
 
     def __len__(self) -> int:
         return len(self.sums)
@@ -68,7 +68,7 @@ class Groups:
     def coarsened(self, max_bins: int) -> "Groups":
         return Groups(self.sums, self.extents, self.histograms.coarsened(max_bins))
 
-    def pooled(self, targets: Array, max_bins: int) -> "Groups":
+    def merged_by(self, targets: Array, max_bins: int) -> "Groups":
         """The groups merged by their target, which counts from 0 without gaps."""
         order = np.argsort(targets, kind="stable")
         groups, targets = self.take(order), targets[order]

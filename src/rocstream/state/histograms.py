@@ -10,7 +10,7 @@ from rocstream.columns.rows import Rows
 from rocstream.kernels.bins import bin_sorted, merge_pairs
 from rocstream.kernels.jit import Array
 from rocstream.kernels.layout import MASS, PLAIN_WIDTH, SQUARES, WEIGHTED_WIDTH
-from rocstream.state.memory import pooled
+from rocstream.state.memory import scratch
 from rocstream.threads import map_threads, runs_of
 
 UNLIMITED = 2**62
@@ -23,7 +23,7 @@ class SortedRun(NamedTuple):
     groups: slice
     rows: Rows
     offsets: Array  # where each group's negatives and positives start, and where the last end
-    levels: Array  # no group comes out finer
+    grains: Array  # no group comes out finer
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,26 +31,26 @@ class Histograms:
     """Each histogram's bins lie together in `bins`, by rising score. Nothing writes to them."""
 
     bins: Array  # a row a bin, as in kernels.layout
-    spans: Array  # a row a histogram: its start and stop in `bins`, and its level
+    spans: Array  # a row a histogram: its start and stop in `bins`, and its grain
 
     @classmethod
     def empty(cls, n: int) -> "Histograms":
         return cls(np.empty((0, PLAIN_WIDTH)), np.zeros((n, 3), np.int64))
 
     @classmethod
-    def single(cls, bins: Array, level: int) -> "Histograms":
-        return cls(bins, np.array([[0, len(bins), level if len(bins) else 0]], np.int64))
+    def single(cls, bins: Array, grain: int) -> "Histograms":
+        return cls(bins, np.array([[0, len(bins), grain if len(bins) else 0]], np.int64))
 
     @classmethod
     def of_sorted(cls, runs: Iterable[SortedRun], sizes: Array, max_bins: int) -> "Histograms":
         """Bin runs of groups, which have these numbers of rows."""
         out, spans, filled = np.empty((0, PLAIN_WIDTH)), np.zeros((len(sizes), 3), np.int64), 0
-        for groups, rows, offsets, levels in runs:
+        for groups, rows, offsets, grains in runs:
             if not len(out):
                 width = PLAIN_WIDTH if rows.weights is None else WEIGHTED_WIDTH
                 out = _room(np.minimum(sizes, max_bins).sum(), width)
             columns = (rows.scores, rows.weights, rows.counts)
-            spans[groups] = bin_sorted(*columns, offsets, levels, max_bins, out[filled:])
+            spans[groups] = bin_sorted(*columns, offsets, grains, max_bins, out[filled:])
             spans[groups, :2] += filled
             filled = spans[groups][:, 1].max(initial=filled)
         return cls._filled(out, spans)
@@ -66,7 +66,7 @@ class Histograms:
         return sizes
 
     @property
-    def levels(self) -> Array:
+    def grains(self) -> Array:
         return self.spans[:, 2].copy()
 
     @property
@@ -82,7 +82,7 @@ class Histograms:
         return Histograms(self.bins, take_rows(self.spans, groups, 0))
 
     def merged(self, other: "Histograms", max_bins: int) -> "Histograms":
-        """Each histogram merged with its counterpart, at the finest level that fits `max_bins`."""
+        """Each histogram merged with its counterpart, at the finest grain that fits `max_bins`."""
         for mine, theirs in ((self, other), (other, self)):
             if not len(theirs.bins) and mine.sizes.max(initial=0) <= max_bins:
                 return mine
@@ -115,7 +115,7 @@ def take_rows(array: Array, groups: Array, fill: float | Sequence[float]) -> Arr
 
 
 def _room(n_bins: int, width: int) -> Array:
-    return pooled(n_bins * width, np.float64).reshape(n_bins, width)
+    return scratch(n_bins * width, np.float64).reshape(n_bins, width)
 
 
 def _with_squares(bins: Array) -> Array:

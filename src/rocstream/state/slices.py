@@ -28,7 +28,7 @@ class Slices:
         keys = _respelt(keys, _mixed_columns(keys))
         places = _places(keys)
         targets = np.array([places[key] for key in keys], np.int64)
-        return cls(list(places), groups.pooled(targets, max_bins))
+        return cls(list(places), groups.merged_by(targets, max_bins))
 
     @cached_property
     def places(self) -> dict[SliceKey, int]:

@@ -23,7 +23,7 @@ class State:
     overall: Groups
     slices: Slices | None = None
     labels: Labels = field(default_factory=Labels)
-    precision: str | None = None
+    float_type: str | None = None
     weighted: bool = False
     n_files: int = 0
     exact_areas: tuple[float, float] | None = None  # AUC and AP, where a sort has found them
@@ -45,7 +45,7 @@ class State:
         return replace(self, options=options, overall=group, slices=None, exact_areas=None)
 
     def sliced_by(self, columns: tuple[str, ...]) -> "State":
-        """This state with its slices pooled over the `by` columns that are not in `columns`."""
+        """This state with its slices merged over the `by` columns that are not in `columns`."""
         assert self.slices is not None
         kept = [self.options.by.index(column) for column in columns]
         keys = [tuple(key[i] for i in kept) for key in self.slices.keys]
@@ -71,7 +71,7 @@ class State:
             self.overall.merged(other.overall, limit),
             slices,
             labels,
-            widest(self.precision, other.precision),
+            widest(self.float_type, other.float_type),
             self.weighted or other.weighted,
             self.n_files + other.n_files,
             areas,
@@ -94,5 +94,5 @@ def merge_states(states: Iterable[State]) -> State:
 
 def _bin_limit(options: Options, max_bins: int, *groups: Groups) -> int:
     """Exact states stay exact, unless one of them has had to give up its distinct scores."""
-    whole = options.exact and not any(group.histograms.levels.any() for group in groups)
+    whole = options.exact and not any(group.histograms.grains.any() for group in groups)
     return UNLIMITED if whole else max_bins

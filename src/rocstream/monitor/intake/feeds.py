@@ -11,7 +11,7 @@ from rocstream.columns.classes import LabelReader
 from rocstream.errors import InputError
 from rocstream.kernels.layout import POSITIVE
 from rocstream.monitor.calendar import now
-from rocstream.monitor.intake.folding import WindowFolder
+from rocstream.monitor.intake.folding import WindowAccumulator
 from rocstream.monitor.intake.footers import parquet_source
 from rocstream.monitor.intake.joining import Joiner
 from rocstream.monitor.intake.scores import ScoreChecker, ScoreRequest, read
@@ -86,7 +86,7 @@ class _Worker:
         self.counts, self.newest = Counter[str](), ALL_TIME[0]
         self.windows: dict[int, Window] = {}
         self._checker, self._joiner = ScoreChecker(settings, labels), joiner
-        self._folder = WindowFolder(settings.options)
+        self._folder = WindowAccumulator(settings.options)
 
     def add(self, batch: Batch) -> None:
         if not batch.n_rows:

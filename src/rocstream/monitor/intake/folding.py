@@ -5,8 +5,8 @@ from itertools import groupby, pairwise
 
 import numpy as np
 
-from rocstream.accumulate.accumulator import Folder
-from rocstream.accumulate.sliced import SliceSorter
+from rocstream.accumulate.accumulator import Accumulator
+from rocstream.accumulate.sliced import SliceAccumulator
 from rocstream.columns import buffers
 from rocstream.columns.rows import Rows
 from rocstream.kernels.jit import Array
@@ -23,12 +23,12 @@ _MOST_OPEN = 8
 _MOST_WINDOWS = 1_000_000
 
 
-class WindowFolder:
+class WindowAccumulator:
     """One thread's running windows."""
 
     def __init__(self, options: Options) -> None:
         self._options = options
-        self._labelled, self._pending = _StateFolder(options), _StateFolder(options)
+        self._labelled, self._pending = _StateAccumulator(options), _StateAccumulator(options)
 
     def add(self, rows: Rows, labels: Array | None, placed: Placed) -> None:
         """Add rows that were checked without their labels, and the class of each label."""
@@ -58,13 +58,13 @@ class WindowFolder:
         }
 
 
-class _StateFolder:
+class _StateAccumulator:
     """A state for each window. Rows in order take the plain fold; the rest are sliced by window."""
 
     def __init__(self, options: Options) -> None:
         self._options = options
         self._small = replace(options, bins=window_bins(options))
-        self._open: dict[int, Folder] = {}
+        self._open: dict[int, Accumulator] = {}
         self._states: dict[int, State] = {}
         self._mixed: dict[str, _Mixed] = {}
 
@@ -77,9 +77,9 @@ class _StateFolder:
             for first, stop in pairwise([0, *(np.flatnonzero(changes) + 1).tolist(), len(rows)]):
                 self._folder(starts[codes[first]]).add(rows[first:stop])
         else:
-            if rows.precision not in self._mixed:
-                self._mixed[rows.precision] = _Mixed(self._small)
-            self._mixed[rows.precision].add(rows, starts, codes)
+            if rows.float_type not in self._mixed:
+                self._mixed[rows.float_type] = _Mixed(self._small)
+            self._mixed[rows.float_type].add(rows, starts, codes)
 
     def result(self) -> dict[int, State]:
         for start, folder in self._open.items():
@@ -89,12 +89,12 @@ class _StateFolder:
                 self._keep(start, state)
         return {start: replace(s, options=self._options) for start, s in self._states.items()}
 
-    def _folder(self, start: int) -> Folder:
+    def _folder(self, start: int) -> Accumulator:
         if start not in self._open:
             if len(self._open) == _MOST_OPEN:
                 oldest = next(iter(self._open))
                 self._keep(oldest, self._open.pop(oldest).result())
-            self._open[start] = Folder(self._small)
+            self._open[start] = Accumulator(self._small)
         return self._open[start]
 
     def _keep(self, start: int, state: State) -> None:
@@ -102,17 +102,17 @@ class _StateFolder:
 
 
 class _Mixed:
-    """Rows of many windows and one precision, with the window as one more key to slice by."""
+    """Rows of many windows and one float type, with the window as one more key to slice by."""
 
     def __init__(self, options: Options) -> None:
         self._options = options
         wide = replace(options, by=("the window", *options.by), max_slices=_MOST_WINDOWS)
-        self._windows = SliceSorter(replace(wide, slice_bins=options.max_bins))
-        self._slices = SliceSorter(wide) if options.by else None
-        self._precision: str | None = None
+        self._windows = SliceAccumulator(replace(wide, slice_bins=options.max_bins))
+        self._slices = SliceAccumulator(wide) if options.by else None
+        self._float_type: str | None = None
 
     def add(self, rows: Rows, starts: list[int], codes: Array) -> None:
-        self._precision = rows.precision
+        self._float_type = rows.float_type
         self._windows.add(replace(rows, codes=codes, keys=[(start,) for start in starts]))
         if self._slices is not None:
             assert rows.codes is not None
@@ -134,7 +134,7 @@ class _Mixed:
                 options,
                 windows.groups.take(np.array([place])),
                 sliced.get(start),
-                precision=self._precision,
+                float_type=self._float_type,
                 weighted=options.weight is not None,
             )
             for place, (start,) in enumerate(windows.keys)

@@ -10,7 +10,7 @@ from itertools import groupby
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from rocstream.columns.batch import Batch, Piece, reading
+from rocstream.columns.batch import Batch, Piece, file_errors
 from rocstream.errors import CellError
 from rocstream.monitor.intake.scores import ScoreRequest, without
 from rocstream.monitor.intake.times import Placed, place
@@ -45,7 +45,7 @@ def _timed(piece: Piece, time: pa.Array) -> Iterator[Batch]:
 
 def _row_group_windows(file: File, settings: Settings) -> list[tuple[Placed, pa.Array] | None]:
     """For each row group that lies in one window, that and its newest time."""
-    with reading(file.name, "Parquet"), file.filesystem.open_input_file(file.path) as handle:
+    with file_errors(file.name, "Parquet"), file.filesystem.open_input_file(file.path) as handle:
         reader = pq.ParquetFile(handle)
         footer, schema = reader.metadata, reader.schema_arrow
     leaves = [footer.schema.column(i).path for i in range(footer.num_columns)]

@@ -12,12 +12,12 @@ import numpy as np
 import pyarrow as pa
 
 from rocstream.columns import buffers
-from rocstream.columns.batch import Batch, Place
+from rocstream.columns.batch import Batch, RowLocation
 from rocstream.columns.classes import LabelReader
 from rocstream.kernels.jit import Array
 from rocstream.kernels.layout import POSITIVE, UNLABELLED
 from rocstream.monitor.calendar import now
-from rocstream.monitor.intake.folding import WindowFolder
+from rocstream.monitor.intake.folding import WindowAccumulator
 from rocstream.monitor.intake.ids import Id, id_column, id_values, insert_new, where_in
 from rocstream.monitor.intake.scores import ScoreChecker, Scored, read, without
 from rocstream.monitor.intake.times import Placed
@@ -88,7 +88,7 @@ class Joiner:
         settings = self._session.settings
         checker = ScoreChecker(settings, LabelReader(settings.options))
         for start in sorted(self._relabelled):
-            folder = WindowFolder(settings.options)
+            folder = WindowAccumulator(settings.options)
             for batch, labels in self._chunks(start):
                 rows, kept = checker.rows(batch), labels != _REPEAT
                 if not kept.all():
@@ -176,5 +176,5 @@ class Joiner:
             kept = pa.ipc.open_stream(stream).read_next_batch()
             decimal, bfloat16 = json.loads(kept.schema.metadata[b"read_as"])
             columns = dict(zip(kept.schema.names, kept.columns, strict=True))
-            batch = Batch(columns, Place("the store"), decimal, frozenset(bfloat16))
+            batch = Batch(columns, RowLocation("the store"), decimal, frozenset(bfloat16))
             yield batch, np.frombuffer(labels, np.uint8)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from pyarrow import fs
 
-from rocstream.columns.batch import Batch, Piece, reading
+from rocstream.columns.batch import Batch, Piece, file_errors
 from rocstream.errors import InputError, printable
 from rocstream.monitor.calendar import now
 from rocstream.monitor.intake.feeds import Feed
@@ -172,7 +172,7 @@ class Intake:
                 return None
         source = self._feed.open(file)
         counts = self._feed.add(self._session, _after(source, n_old) if n_old else source)
-        with reading(file.name, "data"):
+        with file_errors(file.name, "data"):
             after = file.filesystem.get_file_info(file.path)
         if (after.size, after.mtime_ns) != (file.size, file.modified):
             raise _UnfinishedError(f"{name} is still being written.")
@@ -206,7 +206,7 @@ def _is_text(file: File) -> bool:
 def _digest(file: File, size: int, *, whole_rows: bool = False) -> bytes:
     """Of a file's first `size` bytes: all of them for text, else the end, with the footer."""
     digest, block = hashlib.sha256(str(size).encode()), b""
-    with reading(file.name, "data"), file.filesystem.open_input_file(file.path) as handle:
+    with file_errors(file.name, "data"), file.filesystem.open_input_file(file.path) as handle:
         for offset in range(0 if _is_text(file) else max(size - _BLOCK, 0), size, _BLOCK):
             digest.update(block := handle.read_at(min(_BLOCK, size - offset), offset))
     if not block.strip():
@@ -231,7 +231,7 @@ def _after(source: Source, n_rows: int) -> Source:
                 skip, left = min(left, batch.n_rows), max(left - batch.n_rows, 0)
                 columns = {role: column[skip:] for role, column in batch.columns.items()}
                 yield replace(
-                    batch, columns=columns, place=replace(batch.place, positions=skip.__add__)
+                    batch, columns=columns, location=replace(batch.location, positions=skip.__add__)
                 )
 
     def pieces(threads: int) -> list[Piece]:

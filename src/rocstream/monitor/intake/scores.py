@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import pyarrow as pa
 
-from rocstream.columns.batch import Batch, Place
+from rocstream.columns.batch import Batch, RowLocation
 from rocstream.columns.check import Checker
 from rocstream.columns.classes import LabelReader
 from rocstream.columns.rows import Rows
@@ -45,11 +45,15 @@ class ScoreRequest(Request):
         return self._unlabelled.select(names, origin, partition)
 
     def pick(
-        self, batch: pa.RecordBatch, place: Place, partition: Partition = NO_PARTITION, **how: Any
+        self,
+        batch: pa.RecordBatch,
+        location: RowLocation,
+        partition: Partition = NO_PARTITION,
+        **how: Any,
     ) -> Batch:
         if self._has_label([*batch.schema.names, *partition]):
-            return super().pick(batch, place, partition, **how)
-        return self._unlabelled.pick(batch, place, partition, **how)
+            return super().pick(batch, location, partition, **how)
+        return self._unlabelled.pick(batch, location, partition, **how)
 
     def _has_label(self, names: Sequence[str]) -> bool:
         label = self.columns["label"]
@@ -95,7 +99,7 @@ def read(batch: Batch, role: str, name: str, reader: Callable[[pa.Array], T]) ->
     try:
         return reader(batch.columns[role])
     except CellError as error:
-        raise batch.place.error(name, error) from None
+        raise batch.location.error(name, error) from None
 
 
 def without(columns: dict[str, T], *roles: str) -> dict[str, T]:

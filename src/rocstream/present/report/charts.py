@@ -14,7 +14,7 @@ from rocstream.present.report.figures import COLORS, Chart, chart
 def curve_charts(models: Sequence[Evaluation]) -> list[Chart]:
     """Those that are defined. One model gets bands; several are told apart by `COLORS`."""
     first, alone = models[0], len(models) == 1
-    if first._view.lacks():
+    if first._view.undefined_reason():
         return []
 
     def overlay(

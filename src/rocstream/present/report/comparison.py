@@ -21,8 +21,8 @@ def write_comparison(comparison: Comparison, path: str | os.PathLike[str]) -> No
     """What `Comparison.report` does."""
     baseline, *challengers = comparison
     colors = dict(zip(comparison, COLORS, strict=False))
-    reading = wording.reading(comparison[baseline]._view)
-    del reading["Scores"]
+    overview = wording.overview(comparison[baseline]._view)
+    del overview["Scores"]
     differences: dict[str, list[dict[str, Any]]] = {model: [] for model in challengers}
     for row in comparison._rows(0.95):
         change = comparison.difference(row["model"], baseline, row["metric"]).value
@@ -40,7 +40,7 @@ def write_comparison(comparison: Comparison, path: str | os.PathLike[str]) -> No
         "comparison.html",
         baseline=baseline,
         colors=colors,
-        reading=reading,
+        overview=overview,
         differences=differences,
         rows={name: wording.rows(evaluation._view) for name, evaluation in comparison.items()},
         charts=curve_charts([comparison[name] for name in colors]),
@@ -62,7 +62,7 @@ def _described(row: Mapping[str, Any]) -> dict[str, Any]:
 def _cost_chart(comparison: Comparison, colors: dict[str, str]) -> Chart | None:
     baseline, *challengers = colors
     # A slice of a comparison has no band.
-    if comparison[baseline]._view.lacks() or comparison._spreads.agreement is None:
+    if comparison[baseline]._view.undefined_reason() or comparison._spreads.agreement is None:
         return None
 
     def paint(ax: Axes) -> None:

@@ -26,7 +26,7 @@ def write_evaluation(
         path,
         "evaluation.html",
         name=view.options.score,
-        reading=wording.reading(view),
+        overview=wording.overview(view),
         rows=rows,
         headline=_headline(rows),
         intervals={row.name: wording.span(evaluation.interval(row.name)) for row in rows},

@@ -72,9 +72,9 @@ def not_supported(file: File) -> InputError:
     )
 
 
-def not_utf8(place: str) -> InputError:
+def not_utf8(where: str) -> InputError:
     return InputError(
-        f"{place} is not UTF-8 text. Name its encoding, as in "
+        f"{where} is not UTF-8 text. Name its encoding, as in "
         'encoding="utf-16" or encoding="cp1252", or save it as UTF-8.'
     )
 

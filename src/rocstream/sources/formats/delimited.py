@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
-from rocstream.columns.batch import Batch, Piece, Place, line, reading
+from rocstream.columns.batch import Batch, Piece, RowLocation, file_errors, line
 from rocstream.columns.buffers import as_text, compute, one_chunk, values, wrap
 from rocstream.columns.numbers import decimal_mark, may_be_rounded
 from rocstream.errors import CellError, InputError, printable, quote
@@ -40,7 +40,7 @@ _CATEGORY = pa.dictionary(pa.int32(), pa.string())
 
 
 def delimited_pieces(file: File, request: Request) -> Iterator[Piece]:
-    with reading(file.name, "CSV"), open_bytes(file, request.encoding) as stream:
+    with file_errors(file.name, "CSV"), open_bytes(file, request.encoding) as stream:
         table = _Table(file, request, read_head(stream, file.name))
         for block in cut_blocks(stream, table.start, file.name, table.row_end):
             yield table.batches(block)
@@ -80,17 +80,17 @@ class _Table:
 
     def batches(self, block: Block) -> Iterator[Batch]:
         text = block.text
-        with reading(self._file.name, "CSV"):
+        with file_errors(self._file.name, "CSV"):
             columns = self._parse_clean(text)
             if columns is None:
                 text = self._blank.sub(b"", text)
                 if not text.strip():
                     return
                 columns = self._parse_loose(Block(text, block.first_line))
-        place = self._place(Block(text, block.first_line))
+        location = self._location(Block(text, block.first_line))
         parsed = pa.record_batch({name: _trimmed(column) for name, column in columns.items()})
         batch = self._request.pick(
-            parsed, place, self._file.partition, untyped=True, decimal=self._decimal
+            parsed, location, self._file.partition, untyped=True, decimal=self._decimal
         )
         batch.progress = len(block.text)
         yield batch
@@ -154,7 +154,7 @@ class _Table:
             try:
                 columns[name] = as_text(column).cast(pa.string())
             except CellError as error:
-                raise self._place(block).error(name, error) from None
+                raise self._location(block).error(name, error) from None
         return columns
 
     def _refuse_ragged_row(self, block: Block, types: dict[str, Any]) -> None:
@@ -168,14 +168,14 @@ class _Table:
             self._parse(block.text, types, stop)
         for row in ragged:
             raise InputError(
-                f"{self._place(block)(row.number - 1)}: {quote(row.text)} has "
+                f"{self._location(block)(row.number - 1)}: {quote(row.text)} has "
                 f"{row.actual_columns} cells where the header has {row.expected_columns}. "
                 "Complete or remove the row, and quote any cell that holds "
                 f"{quote(self._delimiter)}."
             ) from None
 
-    def _place(self, block: Block) -> Place:
-        return Place(self._file.name, line_of=lambda row: self._line_of(block, row))
+    def _location(self, block: Block) -> RowLocation:
+        return RowLocation(self._file.name, line_of=lambda row: self._line_of(block, row))
 
     def _line_of(self, block: Block, row: int) -> int:
         """The line on which a block's row starts. Only errors need it."""

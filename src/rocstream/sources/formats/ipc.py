@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import pyarrow as pa
 
-from rocstream.columns.batch import Piece, reading
+from rocstream.columns.batch import Piece, file_errors
 from rocstream.sources.files import File
 from rocstream.sources.formats.blocks import open_bytes
 from rocstream.sources.frames import sliced
@@ -15,7 +15,7 @@ MAGIC = b"ARROW1"
 
 def ipc_pieces(file: File, request: Request) -> Iterator[Piece]:
     row = 0
-    with reading(file.name, "Arrow"):
+    with file_errors(file.name, "Arrow"):
         try:
             for batch in _read(file, request):
                 batch.validate(full=True)  # the format has no checksums, and offsets are trusted

@@ -9,7 +9,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.json
 
-from rocstream.columns.batch import Batch, Piece, Place, line, reading
+from rocstream.columns.batch import Batch, Piece, RowLocation, file_errors, line
 from rocstream.columns.buffers import one_chunk, values
 from rocstream.columns.numbers import SPARK_VECTOR, may_be_rounded
 from rocstream.errors import InputError, printable, quote
@@ -28,7 +28,7 @@ _SAMPLE = 100
 
 
 def json_pieces(file: File, request: Request) -> Iterator[Piece]:
-    with reading(file.name, "JSON Lines"), open_bytes(file, request.encoding) as stream:
+    with file_errors(file.name, "JSON Lines"), open_bytes(file, request.encoding) as stream:
         start, schema = Block(read_head(stream, file.name), 1), None
         for block in cut_blocks(stream, start, file.name, lambda b, _: last_line_end(b.text)):
             schema = schema or _schema(block, file, request)
@@ -58,8 +58,10 @@ def _batches(block: Block, schema: pa.Schema, file: File, request: Request) -> I
     if columns is None:
         records = list(_records(block, file))
         columns = {name: _column(records, name) for name in schema.names}
-    place = Place(file.name, line_of=lambda row: [n for n, _ in _lines(block)][: row + 1][-1])
-    batch = request.pick(pa.record_batch(columns), place, file.partition)
+    location = RowLocation(
+        file.name, line_of=lambda row: [n for n, _ in _lines(block)][: row + 1][-1]
+    )
+    batch = request.pick(pa.record_batch(columns), location, file.partition)
     batch.progress = len(block.text)
     yield batch
 

@@ -8,7 +8,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from rocstream.columns.batch import BATCH_ROWS, Batch, Piece, Place, reading
+from rocstream.columns.batch import BATCH_ROWS, Batch, Piece, RowLocation, file_errors
 from rocstream.errors import InputError
 from rocstream.sources import names as naming
 from rocstream.sources.conditions import Condition
@@ -39,7 +39,7 @@ class ParquetReader:
         self._metadata: Any = None
         self._categories: list[int] = []
         self._buffer = _LOCAL_BUFFER if file.is_local else _REMOTE_BUFFER
-        with reading(file.name, "Parquet"):
+        with file_errors(file.name, "Parquet"):
             self._handle = file.filesystem.open_input_file(file.path)
             if file.size is not None and file.size <= _SMALL_FILE:
                 self._handle, self._buffer = pa.BufferReader(self._handle.read_buffer()), 0
@@ -78,10 +78,10 @@ class ParquetReader:
     def batches(self, groups: list[int]) -> Iterator[Batch]:
         file, row = self._file, self._starts[groups[0]]
         bytes_a_row = (file.size or 0) / max(self._starts[-1], 1)
-        with reading(file.name, "Parquet"):
+        with file_errors(file.name, "Parquet"):
             reader = self._reader(groups)
             for decoded in reader.iter_batches(BATCH_ROWS, groups, self._columns, False):
-                batch = self._request.pick(decoded, Place(file.name, row), file.partition)
+                batch = self._request.pick(decoded, RowLocation(file.name, row), file.partition)
                 batch.progress = len(decoded) * bytes_a_row
                 row += len(decoded)
                 yield batch
@@ -129,7 +129,7 @@ class ParquetReader:
             return groups
         from pyarrow import dataset
 
-        with reading(self._file.name, "Parquet"):
+        with file_errors(self._file.name, "Parquet"):
             fragment = dataset.ParquetFileFormat().make_fragment(self._handle, row_groups=groups)
         for part in self._request.filters:
             try:
