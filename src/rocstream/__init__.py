@@ -11,15 +11,14 @@ from typing import TYPE_CHECKING, Any
 from rocstream.errors import InputError, RocstreamError
 
 if TYPE_CHECKING:
-    from rocstream.comparison import Comparison
-    from rocstream.evaluating import evaluate_stream
-    from rocstream.evaluation import Evaluation, load
-    from rocstream.evaluator import Evaluator, evaluate, merge
+    from rocstream.comparison import Comparison, load
+    from rocstream.evaluating import compare, evaluate, evaluate_stream
+    from rocstream.evaluation import Evaluation
+    from rocstream.evaluator import Evaluator, merge
     from rocstream.metrics.confusion import Confusion
     from rocstream.metrics.cost import CostCurve
     from rocstream.metrics.estimate import Estimate, Interval
     from rocstream.monitor import Monitor
-    from rocstream.paired import compare
 
 __version__ = "0.1.0"
 __all__ = [
@@ -50,10 +49,10 @@ _HOMES = {
     "Evaluator": "evaluator",
     "Interval": "metrics.estimate",
     "Monitor": "monitor",
-    "compare": "paired",
-    "evaluate": "evaluator",
+    "compare": "evaluating",
+    "evaluate": "evaluating",
     "evaluate_stream": "evaluating",
-    "load": "evaluation",
+    "load": "comparison",
     "merge": "evaluator",
 }
 

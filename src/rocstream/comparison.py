@@ -4,19 +4,18 @@ import os
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
 from rocstream import gates
-from rocstream.errors import InputError, choose, printable
-from rocstream.evaluation import Evaluation, SliceMap
-from rocstream.inference import paired
-from rocstream.inference.intervals import Band
-from rocstream.inference.paired import PAIRED, Difference, Spreads
-from rocstream.metrics.estimate import Estimate, finite_values, undefined
-from rocstream.metrics.measures import SUMMARY
-from rocstream.present import wording
-from rocstream.present.tables import key_columns
+from rocstream.errors import InputError
+from rocstream.evaluation import Evaluation, SliceMap, chosen_columns
+from rocstream.inference.bands import Band
+from rocstream.inference.paired import Paired
+from rocstream.inference.pairing import PAIRED
+from rocstream.metrics.estimate import Interval, finite_values
+from rocstream.present import tables, wording
+from rocstream.state import file
+from rocstream.state.saved import state_from
 
 
 class Comparison(Mapping[str, Evaluation]):
@@ -35,10 +34,9 @@ class Comparison(Mapping[str, Evaluation]):
     ['roc_auc', 'average_precision', 'log_loss', 'brier']
     """
 
-    def __init__(self, evaluations: dict[str, Evaluation], spreads: Spreads) -> None:
-        self._evaluations, self._spreads = evaluations, spreads
-        self._baseline, *self._challengers = evaluations
-        self._state = evaluations[self._baseline]._state
+    def __init__(self, paired: Paired) -> None:
+        self._paired = paired
+        self._evaluations = {name: Evaluation(view) for name, view in paired.views.items()}
 
     def __getitem__(self, name: str) -> Evaluation:
         return self._evaluations[name]
@@ -51,40 +49,46 @@ class Comparison(Mapping[str, Evaluation]):
 
     def difference(
         self, model: str, baseline: str, metric: str = "roc_auc", level: float = 0.95
-    ) -> Difference:
-        """`model`'s "roc_auc", "average_precision", "log_loss" or "brier", less `baseline`'s."""
-        spreads = self._spreads.overall[self._pair(model, baseline)]
-        return paired.difference(self[model]._view, self[baseline]._view, spreads, metric, level)
+    ) -> Interval:
+        """`model`'s "roc_auc", "average_precision", "log_loss" or "brier", less `baseline`'s.
+
+        >>> import rocstream as rs
+        >>> rows = {"label": [0, 1, 0, 1], "a": [0.1, 0.4, 0.5, 0.8], "b": [0.1, 0.6, 0.5, 0.8]}
+        >>> d = rs.compare(rows, scores=["a", "b"]).difference("b", "a", "roc_auc")
+        >>> d.value, round(d.stderr, 4), round(d.p_value, 4)
+        (0.25, 0.3536, 0.4795)
+        """
+        return self._paired.difference(model, baseline, metric, level)
 
     def cost_band(self, model: str, baseline: str, level: float = 0.95) -> Band:
         """`model`'s cost curve less `baseline`'s, with its pointwise band. Below 0 is better."""
-        if self._spreads.agreement is None:
-            raise InputError("A slice has no cost band. Compare again with a filter for its rows.")
-        agreement = self._spreads.agreement[self._pair(model, baseline)]
-        return paired.cost_band(self[model]._view, self[baseline]._view, agreement, level)
+        return self._paired.cost_band(model, baseline, level)
 
     @property
     def slices(self) -> Mapping[Any, "Comparison"]:
         """A comparison for each slice, keyed as in `Evaluation.slices`."""
-        return SliceMap(self._state, self._slice)
+        return SliceMap(self._paired.first.state, lambda i: Comparison(self._paired.slice(i)))
+
+    def by(self, *columns: str) -> "Comparison":
+        """This comparison sliced by only some of its `by` columns, without another pass.
+
+        >>> import rocstream as rs
+        >>> rows = {"label": [0, 1], "a": [0.1, 0.4], "b": [0.2, 0.3], "os": [7, 7], "day": [1, 2]}
+        >>> list(rs.compare(rows, scores=["a", "b"], by=["os", "day"]).by("os").slices)
+        [7]
+        """
+        return Comparison(self._paired.sliced_by(chosen_columns(self._paired.first, columns)))
 
     def to_table(self, level: float = 0.95) -> pa.Table:
         """A row for each slice, challenger and paired metric.
 
         `p_adjusted` is the p-value after Holm's correction over the slices.
         """
-        slices = self._state.slices
-        parts = [self] if slices is None else list(map(self._slice, range(len(slices.keys))))
-        rows = [row for part in parts for row in part._rows(level)]
-        columns: dict[str, Any] = {name: [row[name] for row in rows] for name in _COLUMNS}
-        each = len(self._challengers) * len(PAIRED)
-        tests = np.reshape(columns["p_value"], (-1, each)).T
-        columns["p_adjusted"] = np.array([paired.holm(p) for p in tests]).T.ravel()
-        return pa.table(key_columns(self._state, columns, repeats=each) | columns)
+        return tables.comparison_table(self._paired, level)
 
     def summary(self) -> dict[str, Any]:
         """Each model's summary and the overall differences, as data that `json.dumps` takes."""
-        differences = [finite_values(row) for row in self._rows(0.95)]
+        differences = list(map(finite_values, tables.differences(self._paired)))
         models = {name: evaluation.summary() for name, evaluation in self.items()}
         return {"models": models, "differences": differences}
 
@@ -94,8 +98,8 @@ class Comparison(Mapping[str, Evaluation]):
             tuple(
                 outcome
                 for each in gates.parse_rules(rule, differences=PAIRED)
-                for model in self._challengers
-                for outcome in self._outcomes(each, model)
+                for model in self._paired.challengers
+                for outcome in gates.paired_outcomes(self._paired, each, model)
             )
         )
 
@@ -103,49 +107,56 @@ class Comparison(Mapping[str, Evaluation]):
         """Write one HTML file that works offline, with the models' curves on the same axes."""
         from rocstream.present.report import write_comparison
 
-        write_comparison(self, path)
+        write_comparison(self._paired, path)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the comparison for `load`. The file is replaced in one step, or not at all."""
+        file.write(self._paired.document(), path)
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> "Comparison":
+        """Read what `save` wrote. Unlike `rocstream.load`, it refuses a single evaluation.
+
+        >>> import tempfile, rocstream as rs
+        >>> rows = {"label": [0, 1], "old": [0.4, 0.1], "new": [0.2, 0.3]}
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     rs.compare(rows, scores=["old", "new"]).save(f"{folder}/release.rocstream")
+        ...     list(rs.Comparison.load(f"{folder}/release.rocstream"))
+        ['old', 'new']
+        """
+        if not isinstance(found := load(path), Comparison):
+            raise InputError(f"{os.fspath(path)} holds one evaluation. Call rocstream.load.")
+        return found
 
     def __repr__(self) -> str:
-        lines = [f"Comparison with {self._baseline} on {self[self._baseline].n_rows:,} rows"]
-        for row in self._rows(0.95):
-            value, change = wording.number(row["value"]), wording.change(row)
-            lines.append(f"  {row['model']}: {SUMMARY[row['metric']].title:<18}{value}  {change}")
-        return "\n".join(map(printable, lines))
+        return wording.comparison_text(self._paired)
 
-    def _outcomes(self, rule: gates.Rule, model: str) -> list[gates.Outcome]:
-        if not rule.difference:
-            return gates.own_outcomes(self[model]._view, rule, printable(model))
-
-        def measure(place: int | None, level: float) -> Difference | Estimate:
-            part = self if place is None else self._slice(place)
-            if reason := part[model]._view.undefined_reason(negatives=False, positives=False):
-                return undefined(reason)
-            return part.difference(model, self._baseline, rule.metric, level)
-
-        return gates.outcomes(self._state, rule, measure, printable(model))
-
-    def _rows(self, level: float) -> Iterator[dict[str, Any]]:
-        base = self[self._baseline]
-        for model in self._challengers:
-            for metric in PAIRED:
-                d = self.difference(model, self._baseline, metric, level)
-                values = (float(getattr(e, metric)()) for e in (self[model], base))
-                cells = (model, self._baseline, metric, base.n_rows, base.n_positive, *values)
-                numbers = (float(d.value), d.low, d.high, d.stderr, d.p_value)
-                yield dict(zip(_COLUMNS, (*cells, *numbers), strict=True))
-
-    def _slice(self, place: int) -> "Comparison":
-        sliced = {name: Evaluation(e._state.slice(place)) for name, e in self.items()}
-        return Comparison(sliced, self._spreads.of_slice(place))
-
-    def _pair(self, model: str, baseline: str) -> int:
-        names = list(self)
-        for name in (model, baseline):
-            choose("model", name, names)
-        return self._spreads.pair(names.index(model), names.index(baseline))
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickle, (file.pack(self._paired.document()),)
 
 
-_COLUMNS = (
-    *("model", "baseline", "metric", "n_rows", "n_positive", "value", "baseline_value"),
-    *("difference", "ci_low", "ci_high", "stderr", "p_value"),
-)
+def paired_of(comparison: Comparison) -> Paired:
+    """How the rest of rocstream reads a comparison."""
+    return comparison._paired
+
+
+def load(path: str | os.PathLike[str]) -> Any:
+    """Read the evaluation or the comparison that `save` wrote.
+
+    >>> import tempfile, rocstream as rs
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     rs.evaluate([0, 1], [0.2, 0.7]).save(f"{folder}/day.rocstream")
+    ...     rs.load(f"{folder}/day.rocstream").n_rows
+    2
+    """
+    return file.read(path, _restored)
+
+
+def _restored(saved: file.Document) -> Evaluation | Comparison:
+    return (
+        Comparison(Paired.restored(saved)) if "models" in saved else Evaluation(state_from(saved))
+    )
+
+
+def _unpickle(data: bytes) -> Evaluation | Comparison:
+    return file.unpack(data, "The pickled comparison", _restored)

@@ -1,6 +1,9 @@
 """The errors that rocstream raises, and the wording that they share."""
 
-from collections.abc import Iterable
+import os
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 
 
@@ -22,13 +25,21 @@ class InputError(RocstreamError, ValueError):
     rocstream.errors.InputError: the arrays, row 2 (counting from 1), column 'score': ...
     """
 
+    def __init__(self, message: str, /, **suggested: object) -> None:
+        super().__init__(message)
+        self.suggested = suggested  # the options that the remedy names, with their values
+
 
 class CellError(InputError):
     """A bad value whose file and column are known only further up the stack."""
 
-    def __init__(self, problem: str, row: int | None = None) -> None:
-        super().__init__(problem)
+    def __init__(self, problem: str, row: int | None = None, /, **suggested: object) -> None:
+        super().__init__(problem, **suggested)
         self.row = row
+
+
+class UnreadableError(InputError):
+    """A file that is not whole. It may be damaged, or its writer may yet complete it."""
 
 
 def changed_between_passes() -> InputError:
@@ -63,3 +74,14 @@ def choose(what: str, name: str, choices: Iterable[str]) -> None:
 def printable(text: object) -> str:
     """`text` with control characters spelled out, so that it cannot steer a terminal."""
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(text))
+
+
+@contextmanager
+def spill_errors(folder: str | os.PathLike[str] | None) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise RocstreamError(
+            f"Cannot spill scores to {folder or tempfile.gettempdir()}: {error.strerror}. "
+            "Free some disk space, or choose another spill_dir."
+        ) from error

@@ -1,28 +1,49 @@
-"""The main job: evaluate a source of any size in one call."""
+"""The one-call jobs: evaluate arrays, evaluate a source of any size, and compare models."""
 
 import os
-from contextlib import closing
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from typing import Any, Unpack
 
-import numpy as np
-
-from rocstream.accumulate.accumulator import made_exact
-from rocstream.accumulate.exact import ScoreStore
-from rocstream.errors import InputError, changed_between_passes
+from rocstream.accumulate.accumulator import fold_held
+from rocstream.columns.check import Checker
+from rocstream.columns.classes import LabelReader
+from rocstream.comparison import Comparison
+from rocstream.errors import InputError, quote
 from rocstream.evaluation import Evaluation
-from rocstream.kernels.layout import KEY, MASS
-from rocstream.metrics import ranking
+from rocstream.inference.paired import Paired
 from rocstream.metrics.view import View
-from rocstream.options import Keywords, Options, real_number
-from rocstream.run.fold import fold_source
+from rocstream.options import TOLERANCE, Keywords, Options, is_expression, one_or_many, real_number
+from rocstream.run import job
+from rocstream.run.runner import Runner
+from rocstream.sources.arrays import array_batch
 from rocstream.sources.frames import library
 from rocstream.sources.request import Request
 from rocstream.sources.source import Source, open_source
-from rocstream.state.state import State
-from rocstream.threads import thread_count
+from rocstream.sources.spool import Spool
+from rocstream.threads import at_most
 
-TOLERANCE = 1e-4
+
+def evaluate(
+    y_true: Any, y_score: Any, sample_weight: Any = None, **options: Unpack[Keywords]
+) -> Evaluation:
+    """Evaluate arrays in memory. The result is exact unless `bins` is given.
+
+    >>> import rocstream as rs
+    >>> rs.evaluate(["no", "yes", "no", "yes"], [0.1, 0.4, 0.5, 0.8]).roc_auc()
+    0.75
+    """
+    checked = Options.parse({"exact": options.get("bins") is None, **options})
+    if checked.by or checked.count or checked.weight:
+        raise InputError("Arrays have no columns for by, count or weight. Use evaluate_stream().")
+    batch, request = array_batch(y_true, y_score, sample_weight), Request.of(checked)
+    if not checked.exact:
+        runner = Runner(Source(lambda _: batch.pieces(), repeatable=True), checked)
+        return Evaluation(job.first_pass(runner, request, [checked])[0])
+    labels = LabelReader(checked)
+    state = fold_held([Checker(checked, request.columns, labels).rows(batch)], checked)
+    return Evaluation(replace(state, labels=labels.seen))
 
 
 def evaluate_stream(
@@ -49,30 +70,104 @@ def evaluate_stream(
     0.75
     """
     checked = Options.parse(options)
-    request = Request.of(checked, filter)
-    job = Job(threads, progress, tolerance, spill_dir)
+    request, tolerance = Request.of(checked, filter), _checked_tolerance(tolerance)
+    runner = _runner(source, request, checked, filesystem, threads, progress, spill_dir, executor)
+    with at_most(threads):
+        views = list(map(View, job.first_pass(runner, request, [checked], spill_dir)))
+        return Evaluation(job.refined(runner, request, views, tolerance, spill_dir)[0][0])
+
+
+def compare(
+    source: Any,
+    *,
+    scores: Sequence[Any] | Mapping[str, Any],
+    filter: Any = None,
+    filesystem: Any = None,
+    threads: int | None = None,
+    progress: bool | None = None,
+    tolerance: float | None = TOLERANCE,
+    spill_dir: str | os.PathLike[str] | None = None,
+    executor: Any = None,
+    **options: Unpack[Keywords],
+) -> Comparison:
+    """Evaluate several scores on the same rows, with paired differences between them.
+
+    `scores` lists columns or expressions, or maps the models' names to them. It takes the sources
+    and options of `evaluate_stream`, and reads at least twice. A source that can be read only once
+    is spooled to `spill_dir`. A row that lacks one score is left out for all.
+
+    >>> import rocstream as rs
+    >>> rows = {"label": [0, 1, 0, 1], "old": [0.1, 0.4, 0.5, 0.8], "new": [0.1, 0.6, 0.5, 0.8]}
+    >>> rs.compare(rows, scores=["old", "new"]).difference("new", "old", "roc_auc").value
+    0.25
+    """
+    if "score" in options:
+        raise InputError("compare takes scores, with two or more columns, and not score.")
+    named, checked = _models(scores), Options.parse(options)
+    request, tolerance = Request.of(checked, filter), _checked_tolerance(tolerance)
+    del request.columns["score"]
+    request.columns |= {f"score:{i}": score for i, score in enumerate(named.values())}
+    runner = _runner(source, request, checked, filesystem, threads, progress, spill_dir, executor)
+    with at_most(threads), ExitStack() as stack:
+        again = runner.source
+        if not again.repeatable:
+            spool = stack.enter_context(closing(Spool(again, spill_dir)))
+            runner.source, again = spool.source, spool.replay
+        models = [replace(checked, score=name) for name in named]
+        views = list(map(View, job.first_pass(runner, request, models, spill_dir)))
+        runner.source = again
+        views, finest = job.refined(runner, request, views, tolerance, spill_dir)
+        spreads = job.pair_up(runner, request, finest)
+    return Comparison(Paired(dict(zip(named, views, strict=True)), spreads))
+
+
+def _models(scores: Any) -> dict[str, Any]:
+    """Each model's column or expression, by the model's name."""
+    pairs = scores.items() if isinstance(scores, Mapping) else [(s, s) for s in one_or_many(scores)]
+    named = {str(name): score for name, score in pairs}
+    if len(pairs) < 2 or not all(isinstance(s, str) or is_expression(s) for s in named.values()):
+        raise InputError(f"scores must give two or more columns or expressions: {quote(scores)}.")
+    if len(named) < len(pairs):
+        raise InputError(f"scores names a column twice: {quote(scores)}. Give each once.")
+    return named
+
+
+def _checked_tolerance(tolerance: Any) -> float | None:
+    return None if tolerance is None else real_number("tolerance", tolerance, 0)
+
+
+def _runner(
+    source: Any,
+    request: Request,
+    options: Options,
+    filesystem: Any,
+    threads: int | None,
+    progress: bool | None,
+    spill_dir: str | os.PathLike[str] | None,
+    executor: Any,
+) -> Runner:
+    if spill_dir is not None and not os.path.isdir(spill_dir):
+        raise InputError(f"spill_dir {os.fspath(spill_dir)!r} is not a folder. Create it first.")
     if library(source) == "pyspark":
-        from rocstream.run.spark import fold_frame
+        from rocstream.run.spark import SparkRunner
 
         _refuse(
-            "Spark reads and shares out a DataFrame itself, once, and sends only binned states",
-            exact=checked.exact,
-            tolerance=tolerance not in (None, TOLERANCE),
+            "Spark reads and shares out a DataFrame itself, and sends only binned states",
+            exact=options.exact,
             executor=executor is not None,
             filesystem=filesystem is not None,
             threads=threads is not None,
             progress=bool(progress),
             spill_dir=spill_dir is not None,
         )
-        return Evaluation(fold_frame(source, request, checked))
-    opened = open_source(source, request, filesystem)
+        return SparkRunner(source, request, options)
+    local = Runner(open_source(source, request, filesystem), options, progress)
     if executor is None:
-        return Evaluation(job.evaluate(opened, request, checked))
-    from rocstream.run.executor import fold_on
+        return local
+    from rocstream.run.executor import ExecutorRunner
 
-    _refuse("An executor's workers send only binned states", exact=checked.exact)
-    state = fold_on(executor, opened, request, checked, threads or 1, progress)
-    return Evaluation(job.within_tolerance(View(state), opened, request, checked))
+    _refuse("An executor's workers send only binned states", exact=options.exact)
+    return ExecutorRunner(local, request, executor, threads)
 
 
 def _refuse(reason: str, **given: bool) -> None:
@@ -81,56 +176,3 @@ def _refuse(reason: str, **given: bool) -> None:
             f"{reason}, so {' and '.join(names)} cannot be honoured. Leave that out, or evaluate "
             "the rows from files on one machine."
         )
-
-
-class Job:
-    """How to run a pass, as opposed to what to compute."""
-
-    def __init__(
-        self,
-        threads: int | None = None,
-        progress: bool | None = None,
-        tolerance: float | None = TOLERANCE,
-        spill_dir: str | os.PathLike[str] | None = None,
-    ) -> None:
-        self.threads, self.progress, self.spill_dir = thread_count(threads), progress, spill_dir
-        self.tolerance = None if tolerance is None else real_number("tolerance", tolerance, 0)
-        if spill_dir is not None and not os.path.isdir(spill_dir):
-            raise InputError(
-                f"spill_dir {os.fspath(spill_dir)!r} is not a folder. Create it first."
-            )
-
-    def evaluate(self, source: Source, request: Request, options: Options) -> View:
-        if options.exact:
-            return View(self.fold_exactly(source, request, options))
-        view = View(fold_source(source, request, options, self.threads, self.progress))
-        return self.within_tolerance(view, source, request, options)
-
-    def within_tolerance(
-        self, view: View, source: Source, request: Request, options: Options
-    ) -> View:
-        """The view of a first pass, with an exact second one here if it needs and allows that."""
-        if source.repeatable and self.is_too_coarse(view):
-            return sharpened(view, self.fold_exactly(source, request, replace(options, by=())))
-        return view
-
-    def is_too_coarse(self, view: View) -> bool:
-        if self.tolerance is None or not view.options.default_bins:
-            return False
-        areas = (ranking.roc_auc(view), ranking.average_precision(view))
-        return any(a.error_bounds[1] - a.error_bounds[0] > 2 * self.tolerance for a in areas)
-
-    def fold_exactly(self, source: Source, request: Request, options: Options) -> State:
-        with closing(ScoreStore(options, self.spill_dir, self.threads)) as store:
-            state = fold_source(source, request, options, self.threads, self.progress, store=store)
-            return made_exact(state, store)
-
-
-def sharpened(view: View, again: State) -> View:
-    """A binned state with the exact AUC and AP that a second pass over the same rows found."""
-    first, second = view.state.overall, again.overall
-    before, after = first.histograms[0], second.histograms.coarsened(view.options.max_bins)[0]
-    same_keys = np.array_equal(before.view(np.int64)[:, KEY], after.view(np.int64)[:, KEY])
-    if not (same_keys and np.allclose(before[:, MASS:], after[:, MASS:], rtol=1e-9, atol=0)):
-        raise changed_between_passes()
-    return View(replace(view.state, exact_areas=again.exact_areas))

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from rocstream import gates
 from rocstream.errors import InputError, choose
-from rocstream.inference import intervals
+from rocstream.inference import bands, intervals
 from rocstream.inference.bootstrap import DRAWS
 from rocstream.metrics import cost, curves, thresholds
 from rocstream.metrics.calibration import Calibration, calibration
@@ -18,14 +18,14 @@ from rocstream.metrics.measures import compute
 from rocstream.metrics.view import View
 from rocstream.options import one_or_many
 from rocstream.present import advice, summary, tables, wording
-from rocstream.state import file
+from rocstream.state import file, saved
 from rocstream.state.state import State
 
 T = TypeVar("T")
 
 
 def _count(name: str, doc: str) -> Any:
-    return property(lambda self: int(tables.row_counts(self._view.sums)[name]), doc=doc)
+    return property(lambda self: self._view.count(name), doc=doc)
 
 
 class Evaluation:
@@ -362,7 +362,7 @@ class Evaluation:
 
     def band(
         self, curve: str = "roc", level: float = 0.95, *, draws: int = DRAWS, seed: int = 0
-    ) -> intervals.Band:
+    ) -> bands.Band:
         """The pointwise confidence band of the "roc", "pr" or "cost" curve.
 
         >>> import rocstream as rs
@@ -370,7 +370,7 @@ class Evaluation:
         >>> e.band("cost").to_table().column_names
         ['x', 'value', 'low', 'high']
         """
-        return intervals.band(self._view, curve, level, draws, seed)
+        return bands.band(self._view, curve, level, draws, seed)
 
     @property
     def slices(self) -> "Mapping[Any, Evaluation]":
@@ -391,11 +391,7 @@ class Evaluation:
         >>> list(rs.evaluate_stream(rows, by=["os", "day"]).by("os").slices)
         ['a']
         """
-        if not columns or not self._state.options.by:
-            raise InputError("Name some of the columns that were passed as by when evaluating.")
-        for column in columns:
-            choose("by column", column, self._state.options.by)
-        return Evaluation(self._state.sliced_by(tuple(dict.fromkeys(columns))))
+        return Evaluation(self._state.sliced_by(chosen_columns(self._view, columns)))
 
     def to_table(self, metrics: Sequence[str] = (), level: float = 0.95) -> pa.Table:
         """A row for each slice: counts, the headline measures, and AUC's confidence interval.
@@ -407,7 +403,7 @@ class Evaluation:
         >>> e.to_table(["brier"]).column_names[-2:]
         ['brier_ci_low', 'brier_ci_high']
         """
-        return tables.slice_table(self._state, one_or_many(metrics), level)
+        return tables.slice_table(self._view, one_or_many(metrics), level)
 
     def summary(self) -> dict[str, Any]:
         """What was read and every summary measure, as data that `json.dumps` takes.
@@ -458,7 +454,7 @@ class Evaluation:
         """
         from rocstream.present.report import write_evaluation
 
-        write_evaluation(self, path, matters)
+        write_evaluation(self._view, path, one_or_many(matters))
 
     def _repr_html_(self) -> str:
         return wording.html(self._view)
@@ -469,13 +465,13 @@ class Evaluation:
         >>> import os, rocstream as rs
         >>> rs.evaluate([0, 1, 0, 1], [0.1, 0.4, 0.5, 0.8]).save(os.devnull)
         """
-        file.save(self._state, path)
+        file.write(saved.document_of(self._state), path)
 
     def __repr__(self) -> str:
         return wording.plain_text(self._view)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _unpickle, (file.to_bytes(self._state),)
+        return _unpickle, (saved.to_bytes(self._state),)
 
 
 class SliceMap(Mapping[Any, T]):
@@ -483,7 +479,7 @@ class SliceMap(Mapping[Any, T]):
 
     def __init__(self, state: State, make: Callable[[int], T]) -> None:
         self._state, self._make = state, make
-        self._keys = state.slices.keys if state.slices else ()
+        self._keys = state.slice_keys
 
     def __getitem__(self, key: Any) -> T:
         if self._state.slices is None:
@@ -500,17 +496,19 @@ class SliceMap(Mapping[Any, T]):
         return f"<{len(self):,} slices by {self._state.options.by}>"
 
 
-def load(path: str | os.PathLike[str]) -> Evaluation:
-    """Read what `Evaluation.save` wrote.
+def view_of(evaluation: Evaluation) -> View:
+    """How the rest of rocstream reads an evaluation."""
+    return evaluation._view
 
-    >>> import tempfile, rocstream as rs
-    >>> with tempfile.TemporaryDirectory() as folder:
-    ...     rs.evaluate([0, 1], [0.2, 0.7]).save(f"{folder}/day.rocstream")
-    ...     rs.load(f"{folder}/day.rocstream").n_rows
-    2
-    """
-    return Evaluation(file.load(path))
+
+def chosen_columns(view: View, columns: Sequence[str]) -> tuple[str, ...]:
+    """What a caller passed to `by`, checked."""
+    if not columns or not view.options.by:
+        raise InputError("Name some of the columns that were passed as by when evaluating.")
+    for column in columns:
+        choose("by column", column, view.options.by)
+    return tuple(dict.fromkeys(columns))
 
 
 def _unpickle(data: bytes) -> Evaluation:
-    return Evaluation(file.from_bytes(data))
+    return Evaluation(saved.from_bytes(data))

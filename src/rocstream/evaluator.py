@@ -1,4 +1,4 @@
-"""Evaluating a batch at a time, evaluating arrays, and merging results."""
+"""Evaluating a batch at a time, and merging results."""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -7,23 +7,21 @@ from typing import Any, Unpack
 
 import pyarrow as pa
 
-from rocstream.accumulate.accumulator import fold_held
-from rocstream.accumulate.pending import Ledger
-from rocstream.accumulate.tray import Tray
+from rocstream.accumulate.pending import PendingRows
 from rocstream.columns.batch import Batch, RowLocation
 from rocstream.columns.buffers import without_nulls
 from rocstream.columns.check import Checker
 from rocstream.columns.classes import LabelReader
 from rocstream.errors import InputError
-from rocstream.evaluation import Evaluation
+from rocstream.evaluation import Evaluation, view_of
 from rocstream.options import Keywords, Options
-from rocstream.run.fold import fold_source
+from rocstream.run.job import first_pass
+from rocstream.run.runner import Runner
 from rocstream.sources.arrays import array_batch
 from rocstream.sources.request import Request
 from rocstream.sources.source import Source, open_source
-from rocstream.state.file import from_bytes, to_bytes
-from rocstream.state.state import State, merge_states
-from rocstream.threads import thread_count
+from rocstream.state.saved import from_bytes, to_bytes
+from rocstream.state.state import State, merge_all
 
 # An update with fewer rows waits for company. A larger one is worth folding on all cores at once.
 _LARGE_UPDATE = 1 << 21
@@ -43,11 +41,10 @@ class Evaluator:
     0.75
     """
 
-    _ledger: Ledger
-    _tray: Tray
+    _rows: PendingRows
 
-    def __init__(self, **options: Unpack[Keywords]) -> None:
-        self._start(Options.parse(options))
+    def __init__(self, *, filter: Any = None, **options: Unpack[Keywords]) -> None:
+        self._start(Options.parse(options), filter)
 
     def update(self, source: Any) -> None:
         """Add any local source that `evaluate_stream` takes."""
@@ -66,12 +63,12 @@ class Evaluator:
         if self._is_plain and sample_weight is None and self._stage(y_true, y_score):
             return
         options = self._options
-        if options.by or options.count:
-            raise InputError("Arrays have no columns for by or count. Pass a table to update().")
+        if options.by or options.count or self._request.filters:
+            raise InputError("Arrays have no columns for by, count or filter. Call update().")
         if options.weight and sample_weight is None:
             raise InputError("This evaluator is weighted. Pass sample_weight.")
         batch = array_batch(y_true, y_score, sample_weight)
-        if batch.n_rows < _LARGE_UPDATE or options.exact:
+        if len(batch) < _LARGE_UPDATE:
             self._add_batches([batch])
         else:
             self._add_source(Source(lambda _: batch.pieces(), repeatable=True))
@@ -80,82 +77,60 @@ class Evaluator:
         """Add all that another evaluator or evaluation has seen."""
         state = _state_of(other)
         with self._lock:
-            self._commit(self._all().merged(state))
+            self._rows = self._rows.merged(state)
 
     def reset(self) -> None:
         """Forget all rows, and keep the options."""
         with self._lock:
-            self._commit(Ledger(State.empty(self._options)))
+            self._rows = PendingRows(State.empty(self._options))
 
     def result(self) -> Evaluation:
         """The evaluation so far. Later updates do not change it."""
         with self._lock:
-            self._commit(self._all().settled())
-            return Evaluation(self._ledger.state)
+            self._rows = self._rows.settled()
+            return Evaluation(self._rows.state)
 
     def __repr__(self) -> str:
         return f"<Evaluator of {self._options.score!r} after {self.result().n_rows:,} rows>"
 
-    def __getstate__(self) -> tuple[Options, bytes]:
-        return self._options, to_bytes(self.result()._state)
+    def __getstate__(self) -> tuple[Any, ...]:
+        return self._options, to_bytes(_state_of(self)), self._filter
 
-    def __setstate__(self, saved: tuple[Options, bytes]) -> None:
-        self._start(saved[0])
-        self._commit(Ledger(from_bytes(saved[1])))
+    def __setstate__(self, saved: tuple[Any, ...]) -> None:
+        options, state, *filter = saved
+        self._start(options, *filter)
+        self._rows = PendingRows(from_bytes(state))
 
-    def _start(self, options: Options) -> None:
-        self._options, self._request = options, Request.of(options)
-        self._checker = Checker(options, self._request, LabelReader(options))
-        self._lock = Lock()
-        converted = options.lower_is_positive or options.expressions
+    def _start(self, options: Options, filter: Any = None) -> None:
+        self._options, self._filter, self._request = options, filter, Request.of(options, filter)
+        self._checker = Checker(options, self._request.columns, LabelReader(options))
+        self._lock, self._rows = Lock(), PendingRows(State.empty(options))
+        converted = options.lower_is_positive or options.expressions or self._request.filters
         self._is_plain = len(self._request.columns) == 2 and not (converted or options.exact)
-        self._commit(Ledger(State.empty(options)))
-
-    def _all(self) -> Ledger:
-        """The ledger with the tray's rows."""
-        staged = self._tray.rows()
-        return self._ledger.added(staged, self._ledger.labels) if staged else self._ledger
-
-    def _commit(self, ledger: Ledger) -> None:
-        self._ledger, self._tray = ledger, Tray(LabelReader(self._options, ledger.labels))
 
     def _stage(self, labels: object, scores: object) -> bool:
         with self._lock:
-            return self._tray.take(labels, scores)
+            return self._rows.stage(labels, scores)
 
     def _add_batches(self, batches: Iterable[Batch]) -> None:
         with self._lock:
             labels = self._checker.labels
-            labels.seen = self._ledger.labels
+            labels.seen = self._rows.labels
             rows = [self._checker.rows(batch).copy() for batch in batches]
-            self._commit(self._all().added(rows, labels.seen))
+            self._rows = self._rows.added(rows, labels.seen)
 
     def _add_source(self, source: Source) -> None:
-        state = fold_source(
-            source, self._request, self._options, thread_count(None), labels=self._ledger.labels
-        )
-        self.merge(Evaluation(state))
-
-
-def evaluate(
-    y_true: Any, y_score: Any, sample_weight: Any = None, **options: Unpack[Keywords]
-) -> Evaluation:
-    """Evaluate arrays in memory. The result is exact unless `bins` is given.
-
-    >>> import rocstream as rs
-    >>> rs.evaluate(["no", "yes", "no", "yes"], [0.1, 0.4, 0.5, 0.8]).roc_auc()
-    0.75
-    """
-    checked = Options.parse({"exact": options.get("bins") is None, **options})
-    if checked.by or checked.count or checked.weight:
-        raise InputError("Arrays have no columns for by, count or weight. Use evaluate_stream().")
-    batch, request = array_batch(y_true, y_score, sample_weight), Request.of(checked)
-    if not checked.exact:
-        source = Source(lambda _: batch.pieces(), repeatable=True)
-        return Evaluation(fold_source(source, request, checked, thread_count(None)))
-    labels = LabelReader(checked)
-    state = fold_held([Checker(checked, request, labels).rows(batch)], checked, thread_count(None))
-    return Evaluation(replace(state, labels=labels.seen))
+        options, seen = self._options, self._rows.labels
+        if not options.exact:
+            runner = Runner(source, options, labels=seen)
+            self.merge(Evaluation(first_pass(runner, self._request, [options])[0]))
+            return
+        # A batch at a time, so that the memory limit holds, and apart, so that a failure is undone.
+        apart = PendingRows(State.empty(options))
+        checker = Checker(options, self._request.columns, LabelReader(options, seen))
+        for batch in (batch for piece in source.pieces(1) for batch in piece):
+            apart = apart.added([checker.rows(batch).copy()], checker.labels.seen)
+        self.merge(Evaluation(replace(apart.settled().state, n_files=len(source.files))))
 
 
 def merge(evaluations: Iterable[Evaluation | Evaluator]) -> Evaluation:
@@ -167,7 +142,7 @@ def merge(evaluations: Iterable[Evaluation | Evaluator]) -> Evaluation:
     """
     if not isinstance(evaluations, Iterable):
         raise InputError("merge takes a list of evaluations, as in merge([first, second]).")
-    return Evaluation(merge_states(map(_state_of, evaluations)))
+    return Evaluation(merge_all(map(_state_of, evaluations)))
 
 
 def _state_of(source: object) -> State:
@@ -178,4 +153,4 @@ def _state_of(source: object) -> State:
             f"Cannot merge a {type(source).__name__}. Pass an Evaluation or an Evaluator; "
             "for a saved one, call load() first."
         )
-    return source._state
+    return view_of(source).state

@@ -5,17 +5,17 @@ import operator
 import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any
 
 from rocstream.errors import InputError, choose, printable, quote
 from rocstream.inference.intervals import interval
+from rocstream.inference.paired import Paired
 from rocstream.metrics import measures
-from rocstream.metrics.estimate import TOO_FEW_ROWS, Estimate, finite_values
+from rocstream.metrics.estimate import TOO_FEW_ROWS, Estimate, Interval, finite_values, undefined
+from rocstream.metrics.grouped import ROW_COUNTS
 from rocstream.metrics.view import View
 from rocstream.options import one_or_many
-from rocstream.present.tables import ROW_COUNTS, row_counts
 from rocstream.state.slices import key_text
-from rocstream.state.state import State
 
 LEVEL = 0.95
 MIN_POSITIVES = 30
@@ -28,15 +28,6 @@ _RULE = re.compile(
     re.ASCII,
 )
 _PARAMETER = re.compile(rf" ?([a-z]\w*) ?= ?(?:({_NUMBER})|['\"]?([a-z]+)['\"]?) ?", re.ASCII)
-
-
-class Uncertain(Protocol):
-    @property
-    def value(self) -> Estimate: ...
-    @property
-    def low(self) -> float: ...
-    @property
-    def high(self) -> float: ...
 
 
 @dataclass(frozen=True)
@@ -139,7 +130,7 @@ class Rule:
         """
         return 1 - (1 - LEVEL) / (n_tests if self.needs_evidence else 1)
 
-    def judge(self, found: Estimate | Uncertain, subject: str | None = None) -> Outcome:
+    def judge(self, found: Estimate | Interval, subject: str | None = None) -> Outcome:
         """Compare with the limit at the unfavourable error bound. NaN fails."""
         estimate = found if isinstance(found, Estimate) else found.value
         value = estimate.error_bounds[self.comparison.startswith("<")]
@@ -173,29 +164,29 @@ def parse_rules(rules: str | Iterable[str], differences: Sequence[str] = ()) -> 
     return parsed
 
 
-def measured(view: View, rule: Rule, level: float) -> Estimate | Uncertain:
+def measured(view: View, rule: Rule, level: float) -> Estimate | Interval:
     """What a rule asks of an evaluation."""
     if reason := view.undefined_reason(negatives=False, positives=False):
-        return Estimate(math.nan, reason=reason)
+        return undefined(reason)
     if rule.metric in ROW_COUNTS:
-        return Estimate(int(row_counts(view.sums)[rule.metric]))
+        return Estimate(view.count(rule.metric))
     if rule.end:
         return interval(view, rule.metric, level, **rule.parameters)
     return measures.compute(view, rule.metric, **rule.parameters)
 
 
 def outcomes(
-    state: State,
+    view: View,
     rule: Rule,
-    measure: Callable[[int | None, float], Estimate | Uncertain],
+    measure: Callable[[int | None, float], Estimate | Interval],
     model: str | None = None,
 ) -> list[Outcome]:
     """Judge `measure` of all rows (None) or of each large enough slice (its place), at a level."""
     if rule.min_positives is None:
         return [rule.judge(measure(None, LEVEL), model)]
-    if state.slices is None:
+    if (slices := view.state.slices) is None:
         raise needs_slices(rule)
-    positives = row_counts(state.slices.groups.sums)["n_positive"].tolist()
+    positives = view.sliced.row_counts["n_positive"].tolist()
     places = [place for place, count in enumerate(positives) if count >= rule.min_positives]
     if not places:
         reason = f"no slice has {rule.min_positives} positives"
@@ -204,7 +195,7 @@ def outcomes(
     return [
         rule.judge(
             measure(place, rule.level(len(places))),
-            prefix + slice_name(state.options.by, state.slices.keys[place]),
+            prefix + slice_name(view.options.by, slices.keys[place]),
         )
         for place in places
     ]
@@ -215,10 +206,23 @@ def needs_slices(rule: Rule) -> InputError:
 
 
 def own_outcomes(view: View, rule: Rule, model: str | None = None) -> list[Outcome]:
-    def measure(place: int | None, level: float) -> Estimate | Uncertain:
-        return measured(view if place is None else View(view.state.slice(place)), rule, level)
+    def measure(place: int | None, level: float) -> Estimate | Interval:
+        return measured(view if place is None else view.slice(place), rule, level)
 
-    return outcomes(view.state, rule, measure, model)
+    return outcomes(view, rule, measure, model)
+
+
+def paired_outcomes(paired: Paired, rule: Rule, model: str) -> list[Outcome]:
+    if not rule.difference:
+        return own_outcomes(paired.views[model], rule, printable(model))
+
+    def measure(place: int | None, level: float) -> Estimate | Interval:
+        part = paired if place is None else paired.slice(place)
+        if reason := part.first.undefined_reason(negatives=False, positives=False):
+            return undefined(reason)
+        return part.difference(model, paired.baseline, rule.metric, level)
+
+    return outcomes(paired.first, rule, measure, printable(model))
 
 
 def slice_name(by: Sequence[str], key: Sequence[Any]) -> str:

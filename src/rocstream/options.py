@@ -2,8 +2,9 @@
 
 import math
 import re
+import sys
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from numbers import Integral
 from typing import Any, Literal, TypeAlias, TypedDict
@@ -11,6 +12,7 @@ from typing import Any, Literal, TypeAlias, TypedDict
 from rocstream.errors import InputError, choose, quote
 
 DEFAULT_BINS = 65_536
+TOLERANCE = 1e-4
 MAX_BINS = 4_194_304
 MAX_THRESHOLDS = 100_000
 MIN_MEMORY = 1_000_000
@@ -116,17 +118,30 @@ class Options:
         """The factor between the user's scores and the state's, where higher is more positive."""
         return -1.0 if self.lower_is_positive else 1.0
 
-    def to_dict(self) -> dict[str, Any]:
-        """The settings as data that `json.dumps` takes."""
-        return {f.name: getattr(self, f.name) for f in fields(self) if f.compare}
+    def keywords(self) -> dict[str, Any]:
+        """What `parse` makes these settings from, with an expression as its text."""
+        given = {name: getattr(self, name) for name in Keywords.__annotations__}
+        thresholds = self.thresholds if self.declared_thresholds else None
+        return given | {"bins": self.edges or self.bins, "thresholds": thresholds}
+
+    def saved(self) -> dict[str, Any]:
+        """The settings under their names in saved evaluations and pickles."""
+        return {name: getattr(self, own) for name, own in _SAVED_AS.items()}
 
     @classmethod
-    def from_dict(cls, saved: Mapping[str, Any]) -> "Options":
-        restored: dict[str, Any] = {
-            name: tuple(value) if isinstance(value, list) else value
-            for name, value in saved.items()
+    def restored(cls, saved: Mapping[str, Any]) -> "Options":
+        """A setting that an earlier release did not have takes its default."""
+        given: dict[str, Any] = {
+            own: saved[name] for name, own in _SAVED_AS.items() if name in saved
         }
-        return cls(**restored)
+        lists: dict[str, Any] = {name: tuple(v) for name, v in given.items() if isinstance(v, list)}
+        return cls(**given | lists, expressions=saved.get("expressions", {}))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.saved() | {"expressions": self.expressions}
+
+    def __setstate__(self, saved: dict[str, Any]) -> None:
+        vars(self).update(vars(self.restored(saved)))
 
     def merged(self, other: "Options") -> "Options":
         """The settings of two states together, or an error that names how they differ."""
@@ -153,6 +168,15 @@ class Options:
         )
 
 
+# The attribute for each saved name. An attribute may be renamed, but a saved name never.
+_SAVED_AS = {
+    name: name
+    for name in (
+        *("label", "score", "weight", "count", "positive", "ignore", "missing", "by"),
+        *("thresholds", "declared_thresholds", "bins", "edges", "slice_bins", "max_slices"),
+        *("logits", "lower_is_positive", "exact", "memory_limit", "encoding", "decimal"),
+    )
+}
 _MUST_MATCH = (
     "logits",
     "lower_is_positive",
@@ -201,6 +225,12 @@ def one_or_many(values: Any) -> Iterable[Any]:
     return () if values is None else [values] if one else values
 
 
+def is_expression(value: object) -> bool:
+    """Whether it is a pyarrow.compute expression, without the cost of importing that."""
+    compute = sys.modules.get("pyarrow.compute")
+    return compute is not None and isinstance(value, compute.Expression)
+
+
 def _is_scalar(value: Any) -> bool:
     return getattr(value, "ndim", None) == 0
 
@@ -232,7 +262,7 @@ def _same(name: str, value: Any) -> Any:
 
 
 def _expression(role: str, value: Any) -> Any:
-    if type(value).__name__ != "Expression":
+    if not is_expression(value):
         raise InputError(
             f"{role} must be a column name or a pyarrow.compute expression, not {quote(value)}. "
             "For arrays, call evaluate() or update_arrays()."

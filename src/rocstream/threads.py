@@ -2,8 +2,10 @@
 
 import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from contextvars import ContextVar
 from itertools import pairwise
 from typing import Any, TypeVar
 
@@ -15,20 +17,31 @@ from rocstream.options import whole_number
 T = TypeVar("T")
 
 
-def thread_count(threads: int | None) -> int:
-    if threads is not None:
-        return whole_number("threads", threads)
-    if sys.platform == "linux":
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+_LIMIT = ContextVar[int | None]("threads", default=None)
+
+
+@contextmanager
+def at_most(threads: int | None) -> Iterator[None]:
+    """Hold all work that this thread starts to a number of threads. None changes nothing."""
+    token = _LIMIT.set(_LIMIT.get() if threads is None else whole_number("threads", threads))
+    try:
+        yield
+    finally:
+        _LIMIT.reset(token)
+
+
+def thread_count() -> int:
+    if limit := _LIMIT.get():
+        return limit
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
 def map_threads(
-    function: Callable[[Any], T], items: Sequence[Any], threads: int | None = None
+    function: Callable[[Any], T], items: Sequence[Any], *, worth_it: bool = True
 ) -> list[T]:
-    if threads == 1 or len(items) < 2:
+    if len(items) < 2 or not worth_it or thread_count() == 1:
         return [function(item) for item in items]
-    with ThreadPoolExecutor(thread_count(threads)) as pool:
+    with ThreadPoolExecutor(thread_count(), initializer=_LIMIT.set, initargs=(1,)) as pool:
         return list(pool.map(function, items))
 
 

@@ -13,7 +13,7 @@ from pytest import approx
 from sklearn.metrics import average_precision_score, roc_auc_score
 
 import rocstream as rs
-from rocstream import evaluating as stream
+from rocstream.run import job
 
 
 def table_of(shape, n=300_000, **keywords):
@@ -63,7 +63,7 @@ def test_exact_over_mixed_float_types():
 
 @pytest.mark.parametrize("shape", ["click-rate", "rounded", "balanced"])
 def test_arrays_are_exact_on_any_number_of_threads(shape, monkeypatch):
-    monkeypatch.setattr("rocstream.evaluator.thread_count", lambda _: 5)
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: range(5), raising=False)
     table = table_of(shape)
     assert_exact(e := rs.evaluate(table["label"], table["score"]), table)
     assert e.roc_curve().thresholds[1:].tolist() == np.unique(table["score"])[::-1].tolist()
@@ -160,7 +160,7 @@ def test_bins_of_the_users_own_turn_the_rule_off(sliver):
 
 
 def test_a_file_that_changes_between_passes_is_noticed(sliver, tmp_path, monkeypatch):
-    path, first_pass = tmp_path / "a.parquet", stream.fold_source
+    path, first_pass = tmp_path / "a.parquet", job.first_pass
     pq.write_table(sliver, path)
 
     def then_rewrite(*args, **keywords):
@@ -168,6 +168,6 @@ def test_a_file_that_changes_between_passes_is_noticed(sliver, tmp_path, monkeyp
         pq.write_table(sliver[1:], path)
         return state
 
-    monkeypatch.setattr(stream, "fold_source", then_rewrite)
+    monkeypatch.setattr(job, "first_pass", then_rewrite)
     with pytest.raises(rs.InputError, match="changed between two passes"):
         rs.evaluate_stream(path)

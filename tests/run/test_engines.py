@@ -107,8 +107,6 @@ def executor(request):
 class Lazy(Executor):
     """Runs a task when its result is asked for, and counts those that are out."""
 
-    _max_workers = 2
-
     def __init__(self, before=lambda: None):
         self.futures, self.most_out, self._before = [], 0, before
 
@@ -184,12 +182,14 @@ def test_partitions_and_mixed_formats(threads, tmp_path, monkeypatch, task_bytes
     assert rs.evaluate_stream(tmp_path, executor=threads, filter="day > 5").n_rows == 0
 
 
-def test_few_tasks_are_out_at_once(path):
+def test_few_tasks_are_out_at_once(path, monkeypatch):
+    monkeypatch.setattr(os, "cpu_count", lambda: 2)
     rs.evaluate_stream(path, executor=(lazy := Lazy()))
     assert (len(lazy.futures), lazy.most_out) == (ROWS // GROUP, 4)
 
 
-def test_an_error_cancels_the_tasks_that_are_out(tmp_path):
+def test_an_error_cancels_the_tasks_that_are_out(tmp_path, monkeypatch):
+    monkeypatch.setattr(os, "cpu_count", lambda: 2)
     path = written(with_cell(rows(), "score", 0, np.nan), tmp_path / "bad.parquet")
     refusal(path, executor=(lazy := Lazy()))
     assert sum(future.cancelled() for future in lazy.futures) == 3
@@ -352,7 +352,6 @@ def test_what_spark_cannot_do_is_refused(spark, threads, tmp_path):
     assert "not streaming" in refusal(spark.readStream.format("rate").load())
     options = {
         "exact": True,
-        "tolerance": 1e-6,
         "executor": threads,
         "filesystem": pa.fs.LocalFileSystem(),
         "threads": 2,

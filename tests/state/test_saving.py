@@ -88,8 +88,8 @@ def test_any_damage_is_noticed(tmp_path):
 
 def test_a_newer_version_is_refused(tmp_path):
     data = FIXTURE.read_bytes()
-    (tmp_path / "e").write_bytes(data[:10] + struct.pack("<I", 2) + data[14:])
-    with pytest.raises(rs.InputError, match=r"version 2, which is newer.*Upgrade"):
+    (tmp_path / "e").write_bytes(data[:10] + struct.pack("<I", 3) + data[14:])
+    with pytest.raises(rs.InputError, match=r"version 3, which is newer.*Upgrade"):
         rs.load(tmp_path / "e")
 
 

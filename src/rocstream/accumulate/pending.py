@@ -1,95 +1,120 @@
-"""A state with small batches waiting beside it, so that adding one costs little.
-
-A ledger never changes. Replacing one by the next is the only step of an update that counts, so an
-update that raises, or is interrupted, has changed nothing.
-"""
+"""A state with small updates waiting beside it, so that adding one costs little."""
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any
+
+import numpy as np
 
 from rocstream.accumulate.accumulator import fold_held
-from rocstream.columns.rows import Rows, SliceKey
+from rocstream.accumulate.exact import most_exact_bins
+from rocstream.columns.check import FLOAT_TYPES
+from rocstream.columns.classes import LabelReader
+from rocstream.columns.rows import Rows
 from rocstream.errors import InputError
-from rocstream.kernels.rows import mark_used
-from rocstream.options import Options
+from rocstream.kernels.jit import Array
+from rocstream.kernels.rows import mark_used, stage
 from rocstream.state.labels import Labels
+from rocstream.state.slices import SliceKey
 from rocstream.state.state import State
 
 _MOST_ROWS, _MOST_BATCHES = 1 << 22, 1 << 13
-# A bin, and the copies that merging makes of it.
-_BYTES_A_BIN = 100
+_BUFFER_ROWS = 1 << 18
+_NO_BUFFER: Array = np.empty(0)
 
 
-class Ledger(NamedTuple):
-    state: State
-    seen: Labels | None = None  # the labels, with those of the waiting rows
-    waiting: tuple["Sequence[Rows]", object] | None = None  # the newest batches, then the rest
-    n_batches: int = 0
-    n_rows: int = 0
-    new_keys: frozenset[SliceKey] = frozenset()
+class PendingRows:
+    """Each change is one assignment, so one that raises or is interrupted has changed nothing."""
 
-    @property
-    def labels(self) -> Labels:
-        return self.seen or self.state.labels
+    def __init__(self, state: State) -> None:
+        self.state = state  # of the rows that are not waiting
+        self.labels = state.labels  # of all rows
+        self._batches: list[Rows] = []
+        self._n_rows = self._n_staged = 0
+        self._new_keys: frozenset[SliceKey] = frozenset()
+        self._types: tuple[Any, ...] = ()  # of the labels and the scores that the buffer takes
+        self._pair = self._scores = self._classes = _NO_BUFFER
 
-    def added(self, batches: Sequence[Rows], labels: Labels) -> "Ledger":
-        state, options, keys = self.state, self.state.options, self.new_keys
-        n_rows, n_batches = self.n_rows + sum(map(len, batches)), self.n_batches + len(batches)
-        due = n_rows > _MOST_ROWS or n_batches > _MOST_BATCHES
+    def stage(self, labels: object, scores: object) -> bool:
+        """Copy flat arrays into the buffer, if nothing about them is odd, and say whether it did.
+
+        Checking a small update in full costs more than its rows.
+        """
+        if type(labels) is not np.ndarray or type(scores) is not np.ndarray:
+            return False
+        end = self._n_staged + scores.size
+        if labels.ndim != 1 or labels.shape != scores.shape or end > _BUFFER_ROWS:
+            return False
+        if (labels.dtype, scores.dtype) != self._types and not self._open(labels, scores):
+            return False
+        labels = np.ascontiguousarray(labels).view(self._pair.dtype)
+        scores = np.ascontiguousarray(scores)
+        taken = stage(scores, labels, self._pair, self._n_staged, self._scores, self._classes)
+        self._n_staged = end if taken else self._n_staged
+        return taken
+
+    def added(self, batches: Sequence[Rows], labels: Labels) -> "PendingRows":
+        """These rows and more, whose labels are `labels` in all. Keep only what it returns."""
+        state, options, keys = self.state, self.state.options, self._new_keys
+        batches = [*self._staged(), *batches]
+        n_rows = self._n_rows + sum(map(len, batches))
+        due = n_rows > _MOST_ROWS or len(self._batches) + len(batches) > _MOST_BATCHES
         # Near a limit, fold at once, so that the update that passes it is the one that fails.
         if state.slices is not None:
-            if new := _keys_of(batches) - keys - state.slices.places.keys():
+            if new := {key for key in _keys_of(batches) - keys if key not in state.slices.places}:
                 keys |= new
             due |= len(state.slices.keys) + len(keys) > options.max_slices
         if options.exact:
-            due |= _size(state, n_rows) > options.memory_limit
-        ledger = Ledger(state, labels, (batches, self.waiting), n_batches, n_rows, keys)
-        return ledger.settled() if due else ledger
+            due |= state.n_bins + n_rows * (1 + bool(options.by)) > most_exact_bins(options)
+        if due:
+            return self._folded([*self._batches, *batches], labels)
+        end = len(self._batches)
+        self._batches[end:], self._n_staged, self._n_rows, self._new_keys, self.labels = (
+            batches, 0, n_rows, keys, labels
+        )  # fmt: skip
+        return self
 
-    def merged(self, other: State) -> "Ledger":
-        return Ledger(_within_limit(self.settled().state.merged(other)))
+    def merged(self, other: State) -> "PendingRows":
+        return PendingRows(_within_limit(self.settled().state.merged(other)))
 
-    def settled(self) -> "Ledger":
-        """This ledger with nothing waiting."""
-        if self.waiting is None:
+    def settled(self) -> "PendingRows":
+        """The same rows, with none waiting."""
+        return self._folded([*self._batches, *self._staged()], self.labels)
+
+    def _folded(self, batches: list[Rows], labels: Labels) -> "PendingRows":
+        if not batches:
             return self
-        batches: list[Rows] = []
-        link: object = self.waiting
-        while isinstance(link, tuple):
-            newest, link = link
-            batches += reversed(newest)
-        folded = replace(fold_held(batches[::-1], self.state.options), labels=self.labels)
-        return Ledger(_within_limit(self.state.merged(folded)))
+        folded = replace(fold_held(batches, self.state.options), labels=labels)
+        return PendingRows(_within_limit(self.state.merged(folded)))
 
+    def _staged(self) -> list[Rows]:
+        if not self._n_staged:
+            return []
+        rows = Rows(self._classes, self._scores, FLOAT_TYPES[self._scores.dtype])
+        return [rows[: self._n_staged].copy()]
 
-class ExactFolder:
-    """Folds a source exactly in memory, and raises at the limit."""
-
-    def __init__(self, options: Options) -> None:
-        self._ledger = Ledger(State.empty(options))
-
-    def add(self, rows: Rows) -> None:
-        self._ledger = self._ledger.added([rows.copy()], Labels())
-
-    def result(self) -> State:
-        return self._ledger.settled().state
+    def _open(self, labels: Array, scores: Array) -> bool:
+        numeric = labels.dtype.kind in "biuf" and labels.dtype.isnative and labels.itemsize <= 8
+        if self._n_staged or not numeric or scores.dtype not in FLOAT_TYPES:
+            return False
+        reader = LabelReader(self.state.options, self.labels)
+        pair = reader.pair(np.dtype(np.uint8) if labels.dtype == bool else labels.dtype)
+        if pair is None:
+            return False
+        buffers = np.empty(_BUFFER_ROWS, scores.dtype), np.empty(_BUFFER_ROWS, np.uint8)
+        types = labels.dtype, scores.dtype
+        (self._scores, self._classes), self._pair, self._types = buffers, pair, types
+        return True
 
 
 def _within_limit(state: State) -> State:
     options = state.options
-    if options.exact and _size(state, 0) > options.memory_limit:
+    if options.exact and state.n_bins > most_exact_bins(options):
         raise InputError(
             f"Keeping every distinct score would pass memory_limit ({options.memory_limit:,} "
             "bytes). Raise it, drop exact=True, or use evaluate_stream, which spills to disk."
         )
     return state
-
-
-def _size(state: State, more_rows: int) -> int:
-    """The most memory that an exact state can take after `more_rows`."""
-    groups = [state.overall] if state.slices is None else [state.overall, state.slices.groups]
-    return _BYTES_A_BIN * sum(int(group.histograms.sizes.sum()) + more_rows for group in groups)
 
 
 def _keys_of(batches: Sequence[Rows]) -> set[SliceKey]:

@@ -11,7 +11,6 @@ from rocstream.kernels.pages import PAGE, collect, deal, put
 from rocstream.state.memory import scratch
 from rocstream.threads import runs_of
 
-_COLUMNS = ("scores", "weights", "counts")
 # Groups are sorted, summed and binned in runs of about this many rows, which stay in the cache.
 _RUN = 1 << 17
 
@@ -24,8 +23,7 @@ class SliceBuffer:
         self._owners = np.empty(n_rows // PAGE + 1, np.uint32)
         self._columns = {
             name: scratch(len(self._owners) * PAGE, column.dtype)
-            for name in _COLUMNS
-            if (column := getattr(like, name)) is not None
+            for name, column in like.values.items()
         }
         self._cursors = np.zeros(0, np.uint32)
         self._n_pages = 0
@@ -68,8 +66,7 @@ class SliceBuffer:
             for name, pages in self._columns.items():
                 collect(pages, order[span], lengths[span], columns[name])
             classes = (np.arange(len(offsets) - 1) % 2).astype(np.uint8).repeat(np.diff(offsets))
-            weights, counts = columns.get("weights"), columns.get("counts")
-            rows = Rows(classes, columns["scores"], self._float_type, weights, counts)
+            rows = Rows.of_values(classes, columns, self._float_type)
             for start, stop in pairwise(offsets.tolist()):
                 if stop - start > 1:
                     rows.sort(start, stop)

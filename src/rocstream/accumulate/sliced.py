@@ -8,14 +8,15 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from rocstream.accumulate.slice_buffer import SliceBuffer
+from rocstream.accumulate.sorted_scores import SortedRun, binned
 from rocstream.accumulate.sums import Sums
-from rocstream.columns.rows import Rows, SliceKey
+from rocstream.columns.rows import Rows
 from rocstream.kernels.jit import Array
 from rocstream.kernels.rows import mark_used
 from rocstream.options import Options
 from rocstream.state.groups import NO_SCORES, Groups
-from rocstream.state.histograms import UNLIMITED, Histograms, SortedRun
-from rocstream.state.slices import Slices, check_slice_count
+from rocstream.state.histograms import UNLIMITED, Histograms
+from rocstream.state.slices import SliceKey, Slices, check_slice_count
 
 # Merging into the histograms costs by their size, so rows wait until they take as much memory.
 _ROWS_A_BIN = 8
@@ -81,7 +82,7 @@ class SliceAccumulator:
             return
         waiting, self._waiting = self._waiting, None
         runs = self._summed(waiting, old.grains)
-        new = Histograms.of_sorted(runs, waiting.sizes(n_groups), self._max_bins)
+        new = binned(runs, waiting.sizes(n_groups), self._max_bins)
         self._histograms = old.merged(new, self._max_bins)
         if self._max_bins == UNLIMITED and self._histograms.sizes.sum() > self._exact_bins:
             self._max_bins = self._options.max_slice_bins

@@ -4,20 +4,45 @@ import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
 from rocstream.columns.rows import Rows
 from rocstream.kernels.areas import sorted_areas
+from rocstream.kernels.bins import bin_sorted
 from rocstream.kernels.jit import Array
-from rocstream.kernels.layout import NEGATIVE, POSITIVE
+from rocstream.kernels.layout import PLAIN_WIDTH
 from rocstream.state.groups import NO_SCORES
-from rocstream.state.histograms import UNLIMITED, Histograms, SortedRun
-from rocstream.threads import map_threads
+from rocstream.state.histograms import UNLIMITED, Histograms, room_for
+from rocstream.threads import map_threads, thread_count
 
 # Rows of each class in a part: it stays in the cache, and running weights lose no digits.
 _PART = 1 << 16
-_WORTH_A_THREAD = 1 << 18
+WORTH_A_THREAD = 1 << 18
+
+
+class SortedRun(NamedTuple):
+    """Neighbouring groups' rows by group, then class, then score."""
+
+    groups: slice
+    rows: Rows
+    offsets: Array  # where each group's negatives and positives start, and where the last end
+    grains: Array  # no group comes out finer
+
+
+def binned(runs: Iterable[SortedRun], sizes: Array, max_bins: int) -> Histograms:
+    """Bin runs of groups, which have these numbers of rows."""
+    out, spans, filled = np.empty((0, PLAIN_WIDTH)), np.zeros((len(sizes), 3), np.int64), 0
+    for groups, rows, offsets, grains in runs:
+        if not len(out):
+            out = room_for(np.minimum(sizes, max_bins).sum(), rows.bin_width)
+        spans[groups] = bin_sorted(
+            rows.scores, *rows.amounts, offsets, grains, max_bins, out[filled:]
+        )
+        spans[groups, :2] += filled
+        filled = spans[groups][:, 1].max(initial=filled)
+    return Histograms.filled(out, spans)
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,29 +51,26 @@ class SortedScores:
 
     negatives: Rows
     positives: Rows
-    threads: int = 1
 
     @classmethod
-    def of(cls, rows: Rows, threads: int) -> "SortedScores":
-        """Split rows by class, and sort them."""
-        threads = threads if len(rows) > _WORTH_A_THREAD else 1
-        sides = map_threads(rows.of_class, (NEGATIVE, POSITIVE), threads)
-        return cls.sort(sides[0], sides[1], threads)
-
-    @classmethod
-    def sort(cls, negatives: Rows, positives: Rows, threads: int) -> "SortedScores":
-        """Sort each class in place."""
-        spans = [(rows, 0, len(rows)) for rows in (negatives, positives)]
+    def of_batches(cls, negatives: list[Rows], positives: list[Rows]) -> "SortedScores":
+        """Sort batches of each class, which are used up."""
+        sides = []
+        for batches in (negatives, positives):
+            sides.append(Rows.concatenate(batches))
+            batches.clear()
+        spans = [(rows, 0, len(rows)) for rows in sides]
         total = spans[0][2] + spans[1][2]
-        threads = threads if total > _WORTH_A_THREAD else 1
         # Split the larger class at a rank until no span holds up the other threads.
-        share = math.ceil(total / threads)
-        while threads > 1 and any(stop - start > 1.2 * share for _, start, stop in spans):
-            halves = map_threads(lambda span: _split(span, share), spans, threads)
-            spans = [span for pair in halves for span in pair]
+        share = math.ceil(total / thread_count()) if total > WORTH_A_THREAD else total
+        while any(stop - start > 1.2 * share for _, start, stop in spans):
+            spans = [s for pair in map_threads(lambda s: _split(s, share), spans) for s in pair]
         spans.sort(key=lambda span: span[1] - span[2])
-        map_threads(lambda span: Rows.sort(*span), spans, threads)
-        return cls(negatives, positives, threads)
+        map_threads(lambda span: Rows.sort(*span), spans, worth_it=total > WORTH_A_THREAD)
+        return cls(*sides)
+
+    def __len__(self) -> int:
+        return len(self.negatives) + len(self.positives)
 
     @property
     def extent(self) -> tuple[float, float]:
@@ -68,7 +90,7 @@ class SortedScores:
 
     def bins(self) -> Array:
         """A bin for each distinct score."""
-        return np.concatenate(map_threads(SortedScores._own_bins, self.parts()[::-1], self.threads))
+        return np.concatenate(map_threads(SortedScores._own_bins, self.parts()[::-1]))
 
     def n_distinct(self) -> int:
         """The distinct scores of the negatives plus those of the positives."""
@@ -79,7 +101,7 @@ class SortedScores:
         rows = Rows.concatenate([self.negatives, self.positives])
         offsets = np.array([0, len(self.negatives), len(rows)])
         run = SortedRun(slice(0, 1), rows, offsets, np.zeros(1, np.int64))
-        return Histograms.of_sorted([run], offsets[2:], UNLIMITED).bins
+        return binned([run], offsets[2:], UNLIMITED).bins
 
 
 def exact_areas(ranges: Iterable[SortedScores], positive_weight: float) -> tuple[float, float]:
@@ -104,7 +126,8 @@ def exact_areas(ranges: Iterable[SortedScores], positive_weight: float) -> tuple
             above[:] += (unit * _weight(part.negatives), unit * _weight(part.positives))
 
     for ranked in ranges:
-        terms += map_threads(lambda job: walk(*job), list(jobs(ranked.parts())), ranked.threads)
+        parts = list(jobs(ranked.parts()))
+        terms += map_threads(lambda job: walk(*job), parts, worth_it=len(ranked) > WORTH_A_THREAD)
     fp, tp = above.tolist()
     losing, precisions = (math.fsum(column) for column in zip(*terms, strict=True))
     auc = min(max(1 - losing / (fp * tp), 0.0), 1.0) if fp and tp else math.nan

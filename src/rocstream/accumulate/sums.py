@@ -44,7 +44,7 @@ class Sums:
     def add(self, rows: Rows, offsets: Array | None = None, first: int = 0) -> None:
         """Add complete rows, which lie between `offsets` for each group from `first` on."""
         offsets = np.array((0, len(rows))) if offsets is None else offsets
-        columns = (rows.scores, rows.classes, rows.weights, rows.counts)
+        columns = (rows.scores, rows.classes, *rows.amounts)
         add_sums(*columns, offsets, *self.arguments(rows, first))
 
     def arguments(

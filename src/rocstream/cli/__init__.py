@@ -12,7 +12,7 @@ import typer
 from rocstream import __version__
 from rocstream.cli import compare, demo, evaluate, monitor, saved
 from rocstream.cli.flags import as_flags
-from rocstream.errors import RocstreamError
+from rocstream.errors import InputError, RocstreamError
 
 app = typer.Typer(
     help="Evaluate binary classifiers on data larger than memory.\n\n"
@@ -61,8 +61,8 @@ def main() -> None:
         app(prog_name="rocstream")
     except RocstreamError as error:
         print(f"Error: {error}", file=sys.stderr)
-        if flags := as_flags(str(error)):
-            print(f"On the command line: {flags}", file=sys.stderr)
+        if isinstance(error, InputError) and error.suggested:
+            print(f"On the command line: {as_flags(error.suggested)}", file=sys.stderr)
         sys.exit(2)
     except Exception:  # Python's own status, 1, would say that a rule failed
         traceback.print_exc()

@@ -24,12 +24,14 @@ def compare(
 ) -> None:
     """Compare models that scored the same rows."""
     from rocstream.cli.export import write_table
-    from rocstream.inference.paired import PAIRED
+    from rocstream.inference.pairing import PAIRED
 
     output.check(paths, sliced=bool(columns.by), differences=PAIRED)
     check_writable(export := export and table_path(export), paths)
     names = scores if len(scores) > 1 else scores[0].split(",")
-    result = rocstream.compare(paths, scores=names, **columns.keywords(), **running.keywords())
-    if export is not None:
-        write_table(result.to_table(), export)
-    output.finish(result)
+    with running.keywords() as how:
+        result = rocstream.compare(paths, scores=names, **columns.keywords(), **how)
+        output.keep(result)
+        if export is not None:
+            write_table(result.to_table(), export)
+        output.finish(result)

@@ -4,16 +4,20 @@ from pathlib import Path
 
 import pyarrow as pa
 
+from rocstream.comparison import Comparison
+from rocstream.errors import InputError
 from rocstream.evaluation import Evaluation
-from rocstream.state.file import replacing
+from rocstream.state.replace import replacing
 
 
-def table_of(evaluation: Evaluation, name: str) -> pa.Table:
-    if name == "thresholds":
-        return evaluation.threshold_table()
+def table_of(result: Evaluation | Comparison, name: str) -> pa.Table:
     if name == "slices":
-        return evaluation.to_table()
-    return getattr(evaluation, name if name == "calibration" else f"{name}_curve")().to_table()
+        return result.to_table()
+    if isinstance(result, Comparison):
+        raise InputError(f"A comparison has no {name} table. Export its differences as slices.")
+    if name == "thresholds":
+        return result.threshold_table()
+    return getattr(result, name if name == "calibration" else f"{name}_curve")().to_table()
 
 
 def write_table(table: pa.Table, path: Path) -> None:

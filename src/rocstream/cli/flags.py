@@ -1,8 +1,8 @@
 """The flags that several commands share, each declared once."""
 
 import inspect
-import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import asdict, dataclass, fields, is_dataclass
 from functools import wraps
 from pathlib import Path
@@ -10,7 +10,7 @@ from typing import Annotated, Any
 
 import typer
 
-from rocstream.errors import InputError, quote
+from rocstream.errors import InputError, RocstreamError, printable, quote
 
 
 def flag(panel: str, text: str, *names: str, **settings: Any) -> Any:
@@ -93,12 +93,41 @@ class Running:
         str | None,
         flag("Accuracy", 'The error in AUC or AP that calls for an exact pass (1e-4), or "none".'),
     ] = None
+    scheduler: Annotated[
+        str | None, flag("Reading", "Run on the Dask cluster at this address, tcp://HOST:PORT.")
+    ] = None
 
-    def keywords(self) -> dict[str, Any]:
+    @contextmanager
+    def keywords(self) -> Iterator[dict[str, Any]]:
+        """The limit on threads also holds for whatever is done with the result."""
+        from rocstream.threads import at_most
+
         keywords = asdict(self)
         if (tolerance := keywords.pop("tolerance")) is not None:
             keywords["tolerance"] = None if tolerance.lower() == "none" else tolerance
-        return keywords
+        address = keywords.pop("scheduler")
+        cluster = nullcontext() if address is None else _dask_client(address)
+        with cluster as executor, at_most(self.threads):
+            yield keywords | {"executor": executor}
+
+
+def _dask_client(address: str) -> Any:
+    try:
+        from distributed import Client
+    except ModuleNotFoundError as error:
+        raise RocstreamError(
+            '--scheduler needs the dask extra. In rocstream\'s folder, run: pip install ".[dask]"'
+        ) from error
+    # Given no host, Dask would start a cluster or look for an address of its own.
+    if not address.rpartition("://")[2].rpartition(":")[0]:
+        raise InputError(f"--scheduler must be written as tcp://HOST:PORT, not {quote(address)}.")
+    try:
+        return Client(address, set_as_default=False)
+    except (OSError, ValueError, TypeError, RuntimeError) as error:
+        raise InputError(
+            f"Cannot reach a Dask scheduler at {quote(address)}: {printable(error)}. "
+            "Check the address, and that the scheduler is running."
+        ) from error
 
 
 def flattened(command: Callable[..., None]) -> Callable[..., None]:
@@ -134,9 +163,9 @@ def check_writable(path: Path | None, inputs: Sequence[str] = ()) -> None:
             raise InputError(f"{quote(str(path))} is among the input files. Write to another.")
 
 
-def as_flags(message: str) -> str:
+def as_flags(suggested: Mapping[str, object]) -> str:
     """The options that an error suggests, as they are written on the command line."""
-    names = "|".join(field.name for group in (Columns, Running) for field in fields(group))
-    options = re.findall(rf"\b({names})=(\"[^\"]*\"|'[^']*'|[\w.+-]*\w)", message)
-    flags = (f"--{name.replace('_', '-')} {value}".removesuffix(" True") for name, value in options)
-    return ", ".join(dict.fromkeys(flags))
+    return ", ".join(
+        f"--{name.replace('_', '-')}" + ("" if value is True else f" {quote(value)}")
+        for name, value in suggested.items()
+    )

@@ -103,7 +103,7 @@ class Outputs:
 
     def write(self, store: "Monitor") -> None:
         from rocstream.cli.export import write_table
-        from rocstream.state.file import replacing
+        from rocstream.state.replace import replacing
 
         if self.metrics_file is not None:
             client, registry = _prometheus(store)
@@ -251,11 +251,12 @@ def _prometheus(store: "Monitor") -> tuple[Any, Any]:
 def _show_latest(store: "Monitor") -> None:
     from rocstream.cli import screen
     from rocstream.monitor.history import at_threshold, window_table
+    from rocstream.monitor.monitor import store_of
     from rocstream.present.wording import count, number
 
-    with store._store.reading() as session:
+    with store_of(store).reading() as session:
         rows = window_table(session, session.starts()[-_LATEST_WINDOWS:]).to_pylist()
-    options = store._settings.options
+    options = session.settings.options
     names = ("mean_score", at_threshold("flag_rate", options.thresholds[0], options), "psi")
     cells = [
         [

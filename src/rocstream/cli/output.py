@@ -28,6 +28,7 @@ class Output:
         list[str] | None, flag("Output", 'A rule such as "roc_auc >= 0.8". Repeatable.')
     ] = None
     report: Annotated[Path | None, flag("Output", "Write an HTML report.")] = None
+    save: Annotated[Path | None, flag("Output", "Save the result, to show or merge later.")] = None
 
     def check(
         self, paths: Sequence[str] = (), *, sliced: bool = True, differences: Sequence[str] = ()
@@ -42,7 +43,12 @@ class Output:
             check_writable(path, paths)
 
     def targets(self) -> list[Path | None]:
-        return [self.report]
+        return [self.report, self.save]
+
+    def keep(self, result: "Evaluation | Comparison") -> None:
+        """First of all, so that no later failure costs the pass."""
+        if self.save is not None:
+            result.save(self.save)
 
     def finish(self, result: "Evaluation | Comparison", intervals: bool = False) -> None:
         from rocstream.cli import screen
@@ -64,7 +70,6 @@ class Output:
 class EvaluationOutput(Output):
     """For one model's result."""
 
-    save: Annotated[Path | None, flag("Output", "Save the evaluation, to merge or show.")] = None
     export: Annotated[
         list[str] | None,
         flag(
@@ -80,14 +85,13 @@ class EvaluationOutput(Output):
     def targets(self) -> list[Path | None]:
         return [self.report, self.save, *(path for _, path in self._exports())]
 
-    def deliver(self, evaluation: "Evaluation") -> None:
+    def deliver(self, result: "Evaluation | Comparison") -> None:
         from rocstream.cli.export import table_of, write_table
 
-        if self.save is not None:
-            evaluation.save(self.save)
+        self.keep(result)
         for name, path in self._exports():
-            write_table(table_of(evaluation, name), path)
-        self.finish(evaluation, self.intervals)
+            write_table(table_of(result, name), path)
+        self.finish(result, self.intervals)
 
     def _exports(self) -> list[tuple[str, Path]]:
         exports = []

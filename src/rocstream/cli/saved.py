@@ -23,9 +23,12 @@ def merge(
 
 @flattened
 def show(
-    file: Annotated[Path, typer.Argument(help="An evaluation that --save wrote.")],
+    file: Annotated[Path, typer.Argument(help="An evaluation or a comparison that --save wrote.")],
     output: EvaluationOutput,
 ) -> None:
-    """Show a saved evaluation."""
-    output.check()
-    output.deliver(rocstream.load(file))
+    """Show a saved evaluation or comparison."""
+    from rocstream.inference.pairing import PAIRED
+
+    result = rocstream.load(file)
+    output.check(differences=PAIRED if isinstance(result, rocstream.Comparison) else ())
+    output.deliver(result)

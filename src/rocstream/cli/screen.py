@@ -8,18 +8,18 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from rocstream.comparison import Comparison
+from rocstream.comparison import Comparison, paired_of
 from rocstream.errors import printable
-from rocstream.evaluation import Evaluation
+from rocstream.evaluation import Evaluation, view_of
 from rocstream.gates import Verdict
 from rocstream.metrics import thresholds
 from rocstream.metrics.estimate import finite, finite_values
-from rocstream.metrics.measures import SUMMARY
-from rocstream.present import wording
+from rocstream.metrics.measures import HEADLINE, SUMMARY
+from rocstream.present import tables, wording
 from rocstream.present.advice import direction_hint
 from rocstream.present.wording import count, number
 
-_SHOWN = (*wording.HEADLINE, "ks", "croc_auc", "calibration_ratio", "ece")
+_SHOWN = (*HEADLINE, "ks", "croc_auc", "calibration_ratio", "ece")
 _MOST_ROWS = 10
 
 
@@ -72,7 +72,8 @@ def extras(result: Evaluation | Comparison, intervals: bool) -> dict[str, Any]:
 
 
 def _evaluation(e: Evaluation, intervals: bool) -> list[Any]:
-    view, hint = e._view, direction_hint(e._view)
+    view = view_of(e)
+    hint = direction_hint(view)
     rows = wording.rows(view, _SHOWN)
     # Measures that are undefined for one reason share one line about it.
     reasons: dict[str, list[str]] = {}
@@ -101,7 +102,7 @@ def _evaluation(e: Evaluation, intervals: bool) -> list[Any]:
 
 
 def _confusions(e: Evaluation) -> Table | None:
-    declared = thresholds.shown_thresholds(e._view)
+    declared = thresholds.shown_thresholds(view_of(e))
     if not declared or not e.n_rows:
         return None
     step = math.ceil(len(declared) / _MOST_ROWS)
@@ -121,18 +122,18 @@ def _confusions(e: Evaluation) -> Table | None:
 def _worst_slices(e: Evaluation) -> Table:
     rows = [
         [s.name, count(s.n_rows), count(s.n_positive), number(s.roc_auc), s.interval, number(s.ap)]
-        for s in wording.worst_slices(e._state, _MOST_ROWS)
+        for s in wording.worst_slices(view_of(e), _MOST_ROWS)
     ]
     return table(["Worst slices", "Rows", "Positives", "ROC AUC", "95% confidence", "AP"], rows)
 
 
 def _comparison(c: Comparison) -> list[Any]:
-    baseline = next(iter(c))
-    overview = wording.overview(c[baseline]._view)
+    paired = paired_of(c)
+    baseline, overview = paired.baseline, wording.overview(paired.first)
     del overview["Scores"]
     parts: list[Any] = [table(["", ""], overview.items(), (0, 1))]
-    rows = list(c._rows(0.95))
-    for model in list(c)[1:]:
+    rows = tables.differences(paired)
+    for model in paired.challengers:
         cells = [
             [
                 SUMMARY[row["metric"]].title,
@@ -148,7 +149,7 @@ def _comparison(c: Comparison) -> list[Any]:
     if c.slices:
         cells = [
             [row["slice"], row["model"], count(row["n_positive"]), wording.change(row)]
-            for row in wording.worst_changes(c._state, c.to_table(), _MOST_ROWS)
+            for row in wording.worst_changes(paired, _MOST_ROWS)
         ]
         headers = ["Worst slices", "Model", "Positives", "Difference in ROC AUC (p corrected)"]
         parts.append(table(headers, cells, (0, 1, 3)))

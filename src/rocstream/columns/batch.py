@@ -1,16 +1,20 @@
 """What every reader yields, and how an error finds its place in the source."""
 
+import json
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import TypeAlias
+from typing import TypeAlias, TypeVar
 
 import pyarrow as pa
 
-from rocstream.errors import CellError, InputError, printable, quote
+from rocstream.errors import CellError, InputError, UnreadableError, printable, quote
 
 # Large enough that Python's share of a batch is small, and small enough to stay in the cache.
 BATCH_ROWS = 1 << 17
+# With this many rows, the cost of handling a batch no longer matters.
+_ENOUGH_ROWS = 1 << 15
+T = TypeVar("T")
 
 
 @dataclass(slots=True)
@@ -32,7 +36,7 @@ class RowLocation:
         return f"{origin}, row {self.first_row + row + 1} (counting from 1)"
 
     def error(self, column: str, cell: CellError) -> InputError:
-        return InputError(f"{self(cell.row)}, column {quote(column)}: {cell}")
+        return InputError(f"{self(cell.row)}, column {quote(column)}: {cell}", **cell.suggested)
 
 
 @dataclass(slots=True)
@@ -45,9 +49,30 @@ class Batch:
     bfloat16: frozenset[str] = frozenset()  # roles that were widened, since Arrow lacks the type
     progress: float = 0  # its share of the source's size
 
-    @property
-    def n_rows(self) -> int:
+    def __len__(self) -> int:
         return len(next(iter(self.columns.values())))
+
+    def read(self, role: str, name: object, reader: Callable[[pa.Array], T]) -> T:
+        """Apply `reader` to a column, and give its errors their location."""
+        try:
+            return reader(self.columns[role])
+        except CellError as error:
+            raise self.location.error(str(name), error) from None
+
+    def to_bytes(self) -> pa.Buffer:
+        """An Arrow stream of the rows, which does not say where they came from."""
+        notes = {"read_as": json.dumps([self.decimal, sorted(self.bfloat16)])}
+        rows, stream = pa.record_batch(self.columns, metadata=notes), pa.BufferOutputStream()
+        with pa.ipc.new_stream(stream, rows.schema) as writer:
+            writer.write_batch(rows)
+        return stream.getvalue()
+
+    @classmethod
+    def from_bytes(cls, data: bytes, origin: str) -> "Batch":
+        rows = pa.ipc.open_stream(data).read_next_batch()
+        decimal, bfloat16 = json.loads(rows.schema.metadata[b"read_as"])
+        columns = dict(zip(rows.schema.names, rows.columns, strict=True))
+        return cls(columns, RowLocation(origin), decimal, frozenset(bfloat16))
 
     def pieces(self) -> list["Piece"]:
         """A batch of arrays of any size, as pieces that suit a thread."""
@@ -58,11 +83,32 @@ class Batch:
             }
             return replace(self, columns=columns, location=RowLocation(self.location.origin, start))
 
-        return [[part(start)] for start in range(0, self.n_rows, BATCH_ROWS)]
+        return [[part(start)] for start in range(0, len(self), BATCH_ROWS)]
 
 
 # A unit of work. It reads only when it is iterated, which any one thread may do.
 Piece: TypeAlias = Iterable[Batch]
+
+
+def by_role(index: int) -> str:
+    return f"by:{index}"
+
+
+def gathered(
+    batches: Iterable[T], kind: Callable[[T], object], most_rows: int = _ENOUGH_ROWS
+) -> Iterator[list[T]]:
+    """Runs of small neighbours of one kind, which are cheaper to handle once they are joined."""
+    run: list[T] = []
+    run_kind, n_rows = None, 0
+    for batch in batches:
+        own_kind, size = kind(batch), len(batch)  # type: ignore[arg-type]
+        if run and (own_kind != run_kind or n_rows + size > most_rows):
+            yield run
+            run, n_rows = [], 0
+        run.append(batch)
+        run_kind, n_rows = own_kind, n_rows + size
+    if run:
+        yield run
 
 
 def line(number: int) -> str:
@@ -79,7 +125,7 @@ def file_errors(origin: str, kind: str) -> Iterator[None]:
     except (pa.ArrowException, OSError, UnicodeError) as error:
         if isinstance(error, MemoryError):
             raise
-        raise InputError(
+        raise UnreadableError(
             f"{printable(origin)} cannot be read as {kind}: {printable(error).rstrip('.')}. "
             "If it is damaged or still being written, replace it or leave it out."
         ) from error

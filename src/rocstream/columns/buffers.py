@@ -132,6 +132,7 @@ def as_text(column: pa.Array) -> pa.Array:
             f"{quote(raw[row].as_py())} is not UTF-8 text. Correct the cell or, for a text file, "
             'name its encoding, as in encoding="cp1252".',
             row,
+            encoding="cp1252",
         ) from None
 
 

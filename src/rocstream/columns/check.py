@@ -1,13 +1,13 @@
 """Checks a batch, and turns it into rows that are safe to fold."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
 
-from rocstream.columns.batch import Batch
+from rocstream.columns.batch import Batch, by_role
 from rocstream.columns.buffers import without_nulls
 from rocstream.columns.classes import LabelReader
 from rocstream.columns.keys import KeyReader
@@ -18,7 +18,6 @@ from rocstream.kernels.jit import Array
 from rocstream.kernels.layout import DROPPED, IDLE_NEGATIVE, POSITIVE
 from rocstream.kernels.rows import find_extent
 from rocstream.options import Options
-from rocstream.sources.request import Request, by_role
 
 T = TypeVar("T")
 FLOAT_TYPES = {np.dtype(name): name for name in ("float32", "float64")}
@@ -29,9 +28,9 @@ _LARGEST = {"weight": 1e280, "count": 2.0**53}
 class Checker:
     """One thread's way from batches to rows."""
 
-    def __init__(self, options: Options, request: Request, labels: LabelReader) -> None:
+    def __init__(self, options: Options, names: Mapping[str, object], labels: LabelReader) -> None:
         self.labels = labels
-        self._options, self._request = options, request
+        self._options, self._names = options, names
         self._keys = KeyReader()
 
     def rows(self, batch: Batch) -> Rows:
@@ -110,13 +109,10 @@ class Checker:
         ]
 
     def _read(self, batch: Batch, role: str, reader: Callable[[pa.Array], T]) -> T:
-        try:
-            return reader(batch.columns[role])
-        except CellError as error:
-            raise self._error(batch, role, error) from None
+        return batch.read(role, self._names.get(role, role), reader)
 
     def _error(self, batch: Batch, role: str, error: CellError) -> Exception:
-        return batch.location.error(str(self._request.columns.get(role, role)), error)
+        return batch.location.error(str(self._names.get(role, role)), error)
 
     def _drop_missing(self, batch: Batch, role: str, column: Array, classes: Array) -> None:
         # An unlabelled row is left out whatever else it lacks.
@@ -128,7 +124,7 @@ class Checker:
                 f"the {role.partition(':')[0]} is missing ({value}). "
                 'Correct it, or pass missing="drop" to leave such rows out.'
             )
-            raise self._error(batch, role, CellError(problem, row))
+            raise self._error(batch, role, CellError(problem, row, missing="drop"))
         classes[missing] = DROPPED
 
     def _checked(self, batch: Batch, role: str, amount: Array, classes: Array) -> Array:

@@ -94,7 +94,8 @@ class LabelReader:
             try:
                 table[code] = self._admit(label, None)
             except CellError as error:
-                raise CellError(str(error), int(np.argmax(codes == code))) from None
+                row = int(np.argmax(codes == code))
+                raise CellError(str(error), row, **error.suggested) from None
         classes = table.take(codes)
         return classes, bool(classes.max(initial=0) <= POSITIVE)
 
@@ -103,7 +104,7 @@ class LabelReader:
             try:
                 self.seen, kind = self.seen.admit(label, self._options)
             except InputError as error:
-                raise CellError(str(error), row) from None
+                raise CellError(str(error), row, **error.suggested) from None
         return kind
 
 

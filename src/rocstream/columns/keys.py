@@ -10,9 +10,9 @@ import numpy as np
 import pyarrow as pa
 
 from rocstream.columns import buffers
-from rocstream.columns.rows import SliceKey
 from rocstream.errors import CellError
 from rocstream.kernels.jit import Array
+from rocstream.state.slices import SliceKey
 
 # Up to this many possible keys, listing them all beats finding those that occur.
 _MOST_LISTED = 1 << 17

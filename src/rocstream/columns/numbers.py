@@ -1,6 +1,7 @@
 """Any column that stands for numbers, as floats with NaN where one is missing."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -100,30 +101,34 @@ def _cleaned(text: pa.Array, decimal: str | None) -> pa.Array:
     if not odd.true_count:
         return cells
     missing = pc.match_substring_regex(cells, _MISSING)
-    _refuse(pc.and_not(odd, missing), text, lambda cell: _no_number(cell, thousands))
+    _refuse(pc.and_not(odd, missing), text, partial(_no_number, thousands))
     return pc.if_else(missing, pa.nulls(len(cells), cells.type), cells)
 
 
-def _refuse(bad: pa.Array, text: pa.Array, problem: Callable[[str], str]) -> None:
+def _refuse(bad: pa.Array, text: pa.Array, problem: Callable[[str, int], CellError]) -> None:
     if bad.true_count:
         row = compute().indices_nonzero(bad)[0].as_py()
-        raise CellError(problem(text[row].as_py()), row)
+        raise problem(text[row].as_py(), row)
 
 
-def _either_mark(cell: str) -> str:
-    return (
+def _either_mark(cell: str, row: int) -> CellError:
+    return CellError(
         f"the point in {quote(cell)} may be a decimal mark or a thousands separator, since other "
-        "cells have decimal commas and decimal points. Write them all with one mark."
+        "cells have decimal commas and decimal points. Write them all with one mark.",
+        row,
     )
 
 
-def _no_number(cell: str, thousands: str | None) -> str:
+def _no_number(thousands: str | None, cell: str, row: int) -> CellError:
     if "," in cell and thousands is None and cell.strip(' "%-').replace(",", "").isdigit():
-        return (
+        return CellError(
             f"the comma in {quote(cell)} may be a decimal mark or a thousands separator. "
-            'Name the decimal mark with decimal="," or decimal=".".'
+            'Name the decimal mark with decimal="," or decimal=".".',
+            row,
+            decimal=",",
         )
-    return f"{quote(cell)} is not a number. Correct the cell, or empty it to mark it as missing."
+    remedy = "Correct the cell, or empty it to mark it as missing."
+    return CellError(f"{quote(cell)} is not a number. {remedy}", row)
 
 
 def _refuse_large(integers: Array) -> None:

@@ -1,17 +1,16 @@
 """Columns, in the form that the kernels take."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from rocstream.kernels.jit import Array
-from rocstream.kernels.layout import POSITIVE
+from rocstream.kernels.layout import PLAIN_WIDTH, POSITIVE, WEIGHTED_WIDTH
 from rocstream.kernels.rows import select
+from rocstream.state.slices import SliceKey
 
-# One value for each `by` column.
-SliceKey: TypeAlias = tuple[Any, ...]
 _COLUMNS = ("classes", "scores", "weights", "counts", "codes")
 
 
@@ -38,24 +37,35 @@ class Rows:
         """What batches must share to be joined."""
         return self.float_type, self.weights is None, self.counts is None
 
-    def _mapped(self, function: Any) -> "Rows":
-        columns = (self.classes, self.scores, self.weights, self.counts, self.codes)
-        classes, scores, weights, counts, codes = (
-            None if column is None else function(column) for column in columns
+    @property
+    def amounts(self) -> tuple[Array | None, Array | None]:
+        """The weights and the counts, in the order that kernels take them."""
+        return self.weights, self.counts
+
+    @property
+    def values(self) -> dict[str, Array]:
+        """By name, the columns that go along when rows of one class are sorted or moved."""
+        named = zip(("scores", "weights", "counts"), (self.scores, *self.amounts), strict=True)
+        return {name: column for name, column in named if column is not None}
+
+    @classmethod
+    def of_values(cls, classes: Array, values: dict[str, Array], float_type: str) -> "Rows":
+        return cls(
+            classes, values["scores"], float_type, values.get("weights"), values.get("counts")
         )
-        assert classes is not None
-        assert scores is not None
-        return Rows(
-            classes,
-            scores,
-            self.float_type,
-            weights,
-            counts,
-            self.complete,
-            codes,
-            self.keys,
-            self.pair,
+
+    @property
+    def bin_width(self) -> int:
+        return PLAIN_WIDTH if self.weights is None else WEIGHTED_WIDTH
+
+    def _mapped(self, function: Callable[[Array], Array]) -> "Rows":
+        classes, scores = function(self.classes), function(self.scores)
+        weights, counts, codes = (
+            None if column is None else function(column)
+            for column in (self.weights, self.counts, self.codes)
         )
+        rest = (self.complete, codes, self.keys, self.pair)
+        return Rows(classes, scores, self.float_type, weights, counts, *rest)
 
     def __getitem__(self, index: slice | Array) -> "Rows":
         return self._mapped(lambda column: column[index])
@@ -98,9 +108,8 @@ class Rows:
         scores = self.scores[start:stop]
         if self.weights is not None or self.counts is not None:
             order = scores.argsort() if rank is None else scores.argpartition(rank)
-            for column in (self.scores, self.weights, self.counts):
-                if column is not None:
-                    column[start:stop] = column[start:stop].take(order)
+            for column in self.values.values():
+                column[start:stop] = column[start:stop].take(order)
         elif rank is None:
             scores.sort()
         else:

@@ -1,11 +1,15 @@
 """Resamples the histogram instead of the rows, so the cost does not grow with their number."""
 
 from collections.abc import Callable
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from rocstream.kernels.jit import Array
 from rocstream.metrics.counts import Counts, ratio
+
+# The low end, the high end and the standard error.
+Spread: TypeAlias = tuple[Any, Any, Any]
 
 DRAWS = 1000
 # Neighbouring bins are pooled to about this many for each class, most finely at the top.
@@ -13,7 +17,36 @@ _POOLS = 200
 _DRAWS_AT_ONCE = 100
 
 
-def resample(
+def spread(
+    counts: Counts, statistic: Any, value: Any, level: float, draws: int, seed: int, optimised: bool
+) -> Spread:
+    """`optimised` marks a statistic that picks its own best threshold, and so flatters."""
+    pooled, drawn = _resample(counts, statistic, draws, seed)
+    shift = value - pooled
+    if optimised:
+        # The optimism grows as the noise's variance to the 2/3, and a resample has twice the
+        # variance. So the resamples' excess shows the sample's own, and both are taken off.
+        excess = ratio(np.nansum(drawn, axis=0), np.isfinite(drawn).sum(axis=0)) - pooled
+        shift = shift - excess / (1 - 2 ** (-2 / 3))
+    low, high, stderr = percentiles(drawn + shift, level)
+    # A measure that rests on a handful of rows, such as no hits at all, needs the doubt added.
+    stuck = (high - low < 1e-12) | ((value == 0) & (low <= 0))
+    if np.any(stuck):
+        doubted = _resample(_with_doubt(counts), statistic, draws, seed)[1]
+        wider = percentiles(doubted, level)
+        low, high, stderr = np.where(stuck, wider, (low, high, stderr))
+    return low, high, stderr
+
+
+def percentiles(drawn: Array, level: float) -> Spread:
+    drawn = drawn[np.isfinite(drawn).reshape(len(drawn), -1).all(axis=1)]
+    if len(drawn) < 2:
+        return (np.full(drawn.shape[1:], np.nan),) * 3
+    low, high = np.quantile(drawn, [(1 - level) / 2, (1 + level) / 2], axis=0, method="weibull")
+    return low, high, drawn.std(axis=0, ddof=1)
+
+
+def _resample(
     counts: Counts, statistic: Callable[[Counts], Array], draws: int, seed: int
 ) -> tuple[Array, Array]:
     """The statistic of the pooled bins, and of each resample of them along the first axis."""
@@ -23,7 +56,7 @@ def resample(
     return statistic(pooled), np.concatenate(resampled)
 
 
-def with_doubt(counts: Counts) -> Counts:
+def _with_doubt(counts: Counts) -> Counts:
     """The counts with one more typical row of each class at either end of the ranking.
 
     No resample of a perfect model, or of one with no hits, differs from it. These rows let some.

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from scipy.special import betaincinv, chdtri
@@ -12,21 +12,13 @@ from rocstream.inference.intervals import z_score
 from rocstream.kernels.jit import Array
 from rocstream.metrics import thresholds
 from rocstream.metrics.counts import ratio
-from rocstream.metrics.estimate import Estimate, Interval, bounded, undefined
+from rocstream.metrics.estimate import Estimate, Interval, bounded, no_interval, subtract, undefined
 from rocstream.metrics.view import View
 from rocstream.state.floats import round_to
 
 PSI_GROUPS = 10
 # The rows added to each group on each side, so that an empty group has a finite logarithm.
 PSI_SMOOTHING = 0.5
-
-
-class Change(NamedTuple):
-    """A value with its confidence interval, as a rule judges it."""
-
-    value: Estimate
-    low: float
-    high: float
 
 
 class Distribution:
@@ -85,10 +77,10 @@ def ks(now: Distribution, reference: Distribution) -> Estimate:
     return bounded(value, min(least, value), max(most, value), default_bins=True)
 
 
-def psi(now: Distribution, reference: Distribution, level: float = 0.95) -> Change:
+def psi(now: Distribution, reference: Distribution, level: float = 0.95) -> Interval:
     """The population stability index over the reference's deciles. Ties stay in one group."""
     if reason := _undefined_reason(now, reference):
-        return _unknown(reason)
+        return no_interval(undefined(reason), level)
     low, high = reference.edges(now)
     deciles, shares = np.arange(1, PSI_GROUPS) / PSI_GROUPS, reference.shares
     after = shares.searchsorted(deciles)
@@ -106,24 +98,24 @@ def psi(now: Distribution, reference: Distribution, level: float = 0.95) -> Chan
     # Its root is close to a distance, in which the noise of sampling is chi-distributed.
     noise = math.sqrt(chdtri(len(cuts), 1 - level) * (1 / now.n + 1 / reference.n))
     root = math.sqrt(value)
-    return Change(Estimate(value), max(root - noise, 0) ** 2, (root + noise) ** 2)
+    return Interval(Estimate(value), max(root - noise, 0) ** 2, (root + noise) ** 2, level=level)
 
 
-def ks_change(now: Distribution, reference: Distribution, level: float) -> Change:
+def ks_change(now: Distribution, reference: Distribution, level: float) -> Interval:
     """`ks`, with the interval that the Dvoretzky-Kiefer-Wolfowitz inequality gives."""
     if reason := _undefined_reason(now, reference):
-        return _unknown(reason)
+        return no_interval(undefined(reason), level)
     value = ks(now, reference)
     noise = math.sqrt(math.log(2 / (1 - level)) / 2 * (1 / now.n + 1 / reference.n))
-    return Change(value, max(value - noise, 0), min(value + noise, 1))
+    return Interval(value, max(value - noise, 0), min(value + noise, 1), level=level)
 
 
 def flag_rate_ratio(
     now: Distribution, reference: Distribution, level: float, threshold: float | None = None
-) -> Change:
+) -> Interval:
     """The flag rate over the reference's. Flags can be rare, so each has an exact interval."""
     if reason := _undefined_reason(now, reference):
-        return _unknown(reason)
+        return no_interval(undefined(reason), level)
     threshold = thresholds.default_threshold(now.view) if threshold is None else threshold
 
     def rate(side: Distribution) -> tuple[float, Any, Any]:
@@ -135,35 +127,33 @@ def flag_rate_ratio(
     (mine, my_low, my_high), (theirs, their_low, their_high) = rate(now), rate(reference)
     # Against a reference without flags, half a row stands in, so that the ratio is finite.
     value = mine / (theirs or 0.5 / reference.n)
-    return Change(Estimate(value), my_low / their_high, float(ratio(my_high, their_low)))
+    return Interval(
+        Estimate(value), my_low / their_high, float(ratio(my_high, their_low)), level=level
+    )
 
 
-def volume_ratio(volume: int, earlier: Sequence[int], level: float) -> Change:
+def volume_ratio(volume: int, earlier: Sequence[int], level: float) -> Interval:
     """The volume over the nearest usual one, so that it is 1 through days and nights alike."""
     if len(earlier) < 3:
-        return _unknown("there are too few earlier windows")
+        return no_interval(undefined("there are too few earlier windows"), level)
     quiet, busy = np.quantile(earlier, [0.1, 0.9], method="nearest").tolist()
     usual = max(min(max(volume, quiet), busy), 1)
     # The root of a Poisson count has a standard deviation of one half.
     root, noise = math.sqrt(volume + 3 / 8), z_score(level) / 2
     low, high = max(root - noise, 0) ** 2, (root + noise) ** 2
-    return Change(Estimate(volume / usual), low / usual, high / usual)
+    return Interval(Estimate(volume / usual), low / usual, high / usual, level=level)
 
 
-def difference(now: Interval, reference: Interval) -> Change:
+def difference(now: Interval, reference: Interval) -> Interval:
     """A measure less the reference's, on independent rows. It keeps the skew of both intervals."""
-    value = now.value - reference.value
-    least, most = np.subtract(now.value.error_bounds, reference.value.error_bounds[::-1])
-    return Change(
-        Estimate(value, (least, most), now.value.reason or reference.value.reason),
+    value = subtract(now.value, reference.value)
+    return Interval(
+        value,
         value - math.hypot(now.value - now.low, reference.high - reference.value),
         value + math.hypot(now.high - now.value, reference.value - reference.low),
+        level=now.level,
     )
 
 
 def _undefined_reason(now: Distribution, reference: Distribution) -> str | None:
     return None if now.view.total and reference.view.total else "there are no scores to compare"
-
-
-def _unknown(reason: str) -> Change:
-    return Change(undefined(reason), math.nan, math.nan)

@@ -1,26 +1,11 @@
 """How much a row in each bin moves a measure. Variances, single or paired, are sums over these."""
 
-import math
-
 import numpy as np
 
 from rocstream.kernels.jit import Array
-from rocstream.kernels.sums import EPSILON
-from rocstream.metrics import losses
 from rocstream.metrics.counts import dot, ratio, running_total
-from rocstream.metrics.measures import compute
-from rocstream.metrics.view import View, sigmoid
-
-# For a negative and for a positive row in each bin.
-Influence = tuple[Array, Array]
-MEANS = (
-    "log_loss",
-    "brier",
-    "mean_score",
-    "normalized_entropy",
-    "brier_skill",
-    "calibration_ratio",
-)
+from rocstream.metrics.means import Influence
+from rocstream.metrics.view import View
 
 
 def variance(view: View, influence: Influence) -> float:
@@ -35,33 +20,6 @@ def variance(view: View, influence: Influence) -> float:
             for share, moved in zip(squares, influence, strict=True)
         )
     return float(ratio(spread, 1 - squares[0].sum() - squares[1].sum()))
-
-
-def of_mean(view: View, name: str) -> Influence:
-    """For the measures that are a mean over the rows, or a ratio of such means."""
-    value, share = compute(view, name), view.weights[1] / view.total
-    scores = middles(view)
-    if name == "mean_score":
-        return (scores - view.options.sign * value,) * 2
-    p = sigmoid(scores) if view.options.logits else scores
-    if name == "calibration_ratio":
-        return p / share, (p - value) / share
-    if name in ("brier", "brier_skill"):
-        mean, rows = losses.brier(view), (p**2, (1 - p) ** 2)
-        base, slope = losses.base_variance(view), 1 - 2 * share
-    else:
-        mean, base = losses.log_loss(view), losses.base_entropy(view)
-        slope = math.log((1 - share) / share) if base else 0.0
-        if view.options.logits:
-            rows = np.logaddexp(0, scores), np.logaddexp(0, -scores)
-        else:
-            rows = -np.log(np.maximum(1 - p, EPSILON)), -np.log(np.maximum(p, EPSILON))
-    if name in ("brier", "log_loss"):
-        return rows[0] - mean, rows[1] - mean
-    negative, positive = (
-        (rows[label] - mean - mean * slope * (label - share) / base) / base for label in (0, 1)
-    )
-    return negative, positive
 
 
 def of_auc(view: View) -> Influence:

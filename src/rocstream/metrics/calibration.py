@@ -60,11 +60,15 @@ def calibration(view: View, bins: int = 10, strategy: str = "quantile") -> Calib
     moved = 2 * (dot(positives[split], 1 - low[split]) + dot(negatives[split], high[split]))
     at_best = np.maximum(np.maximum(least - hits, hits - most), 0).sum() - moved
     at_worst = np.maximum(most - hits, hits - least).sum() + moved
-    ece = view.estimate(
+    error = view.estimate(
         np.abs(expected - hits).sum() / total, max(at_best / total, 0), min(at_worst / total, 1)
     )
     ends = np.append(starts[1:], len(mass)) - 1
-    return Calibration(expected / weight, hits / weight, weight, low[starts], high[ends], ece)
+    return Calibration(expected / weight, hits / weight, weight, low[starts], high[ends], error)
+
+
+def ece(view: View, bins: int = 10, strategy: str = "quantile") -> Estimate:
+    return calibration(view, bins, strategy).ece
 
 
 def group_starts(view: View, n_groups: int, strategy: str) -> tuple[Array, Array]:

@@ -133,7 +133,7 @@ def pr_curve(view: View) -> PrCurve:
     return PrCurve(precision, counts.tpr[1:], view.thresholds[1:], area, counts.prevalence.item())
 
 
-def croc_curve(view: View, alpha: float, transform: str) -> CrocCurve:
+def croc_curve(view: View, alpha: float = 7, transform: str = "exponential") -> CrocCurve:
     area = ranking.measure(view, ranking.croc_auc(alpha, transform))
     fpr, tpr = view.counts.fpr, view.counts.tpr
     scaled = ranking.magnification(alpha, transform)(fpr, 0.0)

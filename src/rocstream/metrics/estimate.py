@@ -70,14 +70,24 @@ class Interval:
     value: Estimate
     low: float
     high: float
-    stderr: float
-    level: float
-    method: str
-    reason: str | None = None
+    stderr: float = math.nan
+    level: float = 0.95
+    method: str = "none"
+    reason: str | None = None  # why there is no interval
+    p_value: float = math.nan  # two-sided, for a difference between models
 
 
 def undefined(reason: str) -> Estimate:
     return Estimate(math.nan, reason=reason)
+
+
+def no_interval(value: Estimate, level: float, reason: str | None = None) -> Interval:
+    return Interval(value, math.nan, math.nan, level=level, reason=value.reason or reason)
+
+
+def subtract(first: Estimate, second: Estimate) -> Estimate:
+    (low, high), (least, most) = first.error_bounds, second.error_bounds
+    return Estimate(first - second, (low - most, high - least), first.reason or second.reason)
 
 
 def bounded(value: float, low: float, high: float, default_bins: bool) -> Estimate:

@@ -1,119 +1,167 @@
-"""Every summary measure by name, with what a model without skill would score."""
+"""A record for each measure. Summaries, intervals, rules, tables and reports all go by it."""
 
 import inspect
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from operator import attrgetter
-from typing import Any
+from typing import Any, Literal
 
 from rocstream.errors import InputError, choose, quote
-from rocstream.kernels.layout import SCORE_SUM
-from rocstream.metrics import confusion, cost, losses, ranking, thresholds
-from rocstream.metrics.calibration import calibration
+from rocstream.metrics import confusion, cost, means, ranking, thresholds
+from rocstream.metrics.calibration import ece
 from rocstream.metrics.curves import croc_baseline
-from rocstream.metrics.estimate import Estimate, undefined
+from rocstream.metrics.estimate import Estimate
 from rocstream.metrics.view import View
+
+HIGHER, LOWER, NEITHER = 1, -1, 0
+_ANY, _POSITIVE, _SIGNED = (-math.inf, math.inf), (0, math.inf), (-1, 1)
 
 
 @dataclass(frozen=True)
 class Measure:
     title: str
-    compute: Callable[..., Estimate]
-    baseline: Callable[[View], float] | float = math.nan
+    sentence: str
+    compute: Callable[..., Estimate]  # from a view and the measure's parameters
+    # How its interval is found, and what that needs: for "mean" the influence, for "matrix" the
+    # formula of a confusion matrix, and for the bootstraps what makes the formula to resample.
+    interval: Literal["DeLong", "mean", "share", "ece", "matrix", "bootstrap", "optimised"]
+    formula: Any = None
+    baseline: Callable[[View], float] | float = math.nan  # what a model without skill scores
     limits: tuple[float, float] = (0, 1)
-    # The formula to resample for an interval, from the same parameters as `compute`.
-    formula: Callable[..., ranking.Formula] | None = None
+    better: int = HIGHER
+    needs_labels: bool = True
+
+    @cached_property
+    def parameters(self) -> list[str]:
+        return [name for name in inspect.signature(self.compute).parameters if name != "view"]
+
+    @property
+    def at_threshold(self) -> bool:
+        return "threshold" in self.parameters
 
 
-def prevalence(view: View) -> Estimate:
-    reason = view.undefined_reason(negatives=False, positives=False)
-    return undefined(reason) if reason else Estimate(view.weights[1] / view.total)
-
-
-def mean_score(view: View) -> Estimate:
-    if reason := view.undefined_reason(negatives=False, positives=False):
-        return undefined(reason)
-    mean = view.options.sign * view.sums[SCORE_SUM] / view.total + 0.0
-    return Estimate(mean, reason="scores are infinite both ways" if math.isnan(mean) else None)
-
-
-def _ranked(title: str, formula: Callable[..., ranking.Formula], baseline: Any) -> Measure:
+def _ranked(formula: Callable[..., ranking.Formula], **needs: bool) -> Callable[..., Estimate]:
     def compute(view: View, **parameters: Any) -> Estimate:
-        return ranking.measure(view, formula(**parameters))
+        return ranking.measure(view, formula(**parameters), **needs)
 
     compute.__wrapped__ = formula  # type: ignore[attr-defined]  # for its signature
-    return Measure(title, compute, baseline, formula=formula)
+    return compute
 
 
-def _enrichment(view: View, fraction: float = 0.01) -> Estimate:
-    return ranking.measure(view, ranking.enrichment(fraction), negatives=False)
-
-
-def _random_bedroc(view: View, alpha: float = 20) -> float:
-    if view.undefined_reason():
-        return math.nan
-    return float(ranking.bedroc(alpha)(ranking.constant_model(*view.weights))[0])
-
-
-def _at_threshold(name: str) -> Measure:
+def _at_threshold(
+    name: str, title: str, limits: tuple[float, float] = (0, 1), **rest: Any
+) -> tuple[str, Measure]:
     def compute(view: View, threshold: float | None = None) -> Estimate:
         return thresholds.measure_at(view, attrgetter(name), threshold)
 
-    signed = {"mcc": (-1, 1), "kappa": (-1, 1), "youden": (-1, 1), "lift": (0, math.inf)}
-    limits = _ANY if name == "discriminant_power" else signed.get(name, (0, 1))
-    return Measure(name, compute, limits=limits)
+    sentence = getattr(confusion.Confusion, name).__doc__
+    measure = Measure(title, sentence, compute, "matrix", confusion.FORMULAS[name], limits=limits)
+    if name in confusion.PROPORTIONS:
+        rest |= {"interval": "share", "formula": partial(confusion.hits_and_misses, name)}
+    return name, replace(measure, **rest)
 
 
 def _f_score(view: View, beta: float = 1, threshold: float | None = None) -> Estimate:
     return thresholds.measure_at(view, lambda counts: counts.f_score(beta), threshold)
 
 
-def _ece(view: View, bins: int = 10, strategy: str = "quantile") -> Estimate:
-    return calibration(view, bins, strategy).ece
-
-
-_ANY, _POSITIVE = (-math.inf, math.inf), (0, math.inf)
-SUMMARY = {
-    "roc_auc": Measure("ROC AUC", ranking.roc_auc, 0.5, formula=ranking.partial_auc),
+# fmt: off
+HEADLINE = {
+    "roc_auc": Measure(
+        "ROC AUC", "How well the scores rank.",
+        ranking.roc_auc, "DeLong", ranking.partial_auc, 0.5,
+    ),
     "average_precision": Measure(
-        "Average precision",
-        ranking.average_precision,
-        prevalence,
-        formula=lambda: ranking.resampled_average_precision,
+        "Average precision", "The area under precision and recall.", ranking.average_precision,
+        "bootstrap", lambda: ranking.resampled_average_precision, means.prevalence,
     ),
-    "log_loss": Measure("Log-loss", losses.log_loss, losses.base_entropy, _POSITIVE),
-    "brier": Measure("Brier score", losses.brier, losses.base_variance),
-    "ks": _ranked("KS", lambda: ranking.ks, 0),
-    "gini": Measure("Gini", ranking.gini, 0, (-1, 1)),
-    "croc_auc": _ranked("CROC AUC", ranking.croc_auc, lambda _: croc_baseline()),
-    "bedroc": _ranked("BEDROC", ranking.bedroc, _random_bedroc),
-    "enrichment": Measure("Enrichment at 1%", _enrichment, 1, _POSITIVE, ranking.enrichment),
+    "log_loss": Measure(
+        "Log-loss", "How good the scores are as probabilities. Lower is better.",
+        means.log_loss, "mean", means.log_loss_influence, means.base_entropy, _POSITIVE, LOWER,
+    ),
+    "brier": Measure(
+        "Brier score", "The mean squared error of the probabilities. Lower is better.",
+        means.brier, "mean", means.brier_influence, means.base_variance, better=LOWER,
+    ),
+}
+SUMMARY = HEADLINE | {
+    "ks": Measure(
+        "KS", "The largest gap between the two classes' cumulative scores.",
+        _ranked(lambda: ranking.ks), "optimised", lambda: ranking.ks, 0,
+    ),
+    "gini": Measure("Gini", "Twice the AUC, less 1.", ranking.gini, "DeLong", None, 0, _SIGNED),
+    "croc_auc": Measure(
+        "CROC AUC", "The AUC with the top of the ranking magnified.",
+        _ranked(ranking.croc_auc), "bootstrap", ranking.croc_auc, lambda _: croc_baseline(),
+    ),
+    "bedroc": Measure(
+        "BEDROC", "How early the positives are found, from 0 to 1.",
+        _ranked(ranking.bedroc), "bootstrap", ranking.bedroc, ranking.random_bedroc,
+    ),
+    "enrichment": Measure(
+        "Enrichment at 1%", "How many times more positives the top rows hold than by chance.",
+        _ranked(ranking.enrichment, negatives=False), "bootstrap", ranking.enrichment, 1, _POSITIVE,
+    ),
     "cost_area": Measure(
-        "Cost curve area",
+        "Cost curve area", "The mean cost over all prevalences and costs. Lower is better.",
         lambda view: cost.cost_curve(view).area,
-        0.25,
-        (0, 0.25),
-        lambda: cost.resampled_area,
+        "optimised", lambda: cost.resampled_area, 0.25, (0, 0.25), LOWER,
     ),
-    "normalized_entropy": Measure("Normalised entropy", losses.normalized_entropy, 1, _POSITIVE),
-    "brier_skill": Measure("Brier skill", losses.brier_skill, 0, (-math.inf, 1)),
-    "calibration_ratio": Measure("Calibration ratio", losses.calibration_ratio, 1, _POSITIVE),
-    "ece": Measure("Calibration error", _ece, 0),
+    "normalized_entropy": Measure(
+        "Normalised entropy", "Log-loss over that of predicting the prevalence. Lower is better.",
+        means.normalized_entropy, "mean", means.normalized_entropy_influence, 1, _POSITIVE, LOWER,
+    ),
+    "brier_skill": Measure(
+        "Brier skill", "The share of the prevalence's Brier score that the model saves.",
+        means.brier_skill, "mean", means.brier_skill_influence, 0, (-math.inf, 1),
+    ),
+    "calibration_ratio": Measure(
+        "Calibration ratio", "Predicted over observed positives. 1 is best.",
+        means.calibration_ratio, "mean", means.calibration_ratio_influence, 1, _POSITIVE, NEITHER,
+    ),
+    "ece": Measure(
+        "Calibration error", "The mean gap between probability and outcome. Lower is better.",
+        ece, "ece", None, 0, better=LOWER,
+    ),
 }
-MEASURES = {
-    **SUMMARY,
-    "prevalence": Measure("Prevalence", prevalence),
-    "mean_score": Measure("Mean score", mean_score, limits=_ANY),
-    **{name: _at_threshold(name) for name in confusion.FORMULAS},
-    "f_score": Measure("F-score", _f_score),
-}
+MEASURES = SUMMARY | {
+    "prevalence": Measure(
+        "Prevalence", "The share of rows that are positive.",
+        means.prevalence, "share", lambda c: (c.tp + c.fn, c.fp + c.tn), better=NEITHER,
+    ),
+    "mean_score": Measure(
+        "Mean score", "The mean of the scores.", means.mean_score,
+        "mean", means.mean_score_influence, limits=_ANY, better=NEITHER, needs_labels=False,
+    ),
+} | dict([
+    _at_threshold("accuracy", "Accuracy"),
+    _at_threshold("precision", "Precision"),
+    _at_threshold("recall", "Recall"),
+    _at_threshold("specificity", "Specificity"),
+    _at_threshold("fpr", "False positive rate", better=LOWER),
+    _at_threshold("npv", "Negative predictive value"),
+    _at_threshold("flag_rate", "Flag rate", better=NEITHER, needs_labels=False),
+    _at_threshold("balanced_accuracy", "Balanced accuracy"),
+    _at_threshold("f1", "F1"),
+    _at_threshold("mcc", "MCC", _SIGNED),
+    _at_threshold("kappa", "Kappa", _SIGNED),
+    _at_threshold("geometric_mean", "Geometric mean"),
+    _at_threshold("discriminant_power", "Discriminant power", _ANY),
+    _at_threshold("lift", "Lift", _POSITIVE),
+    _at_threshold("youden", "Youden's J", _SIGNED),
+    ("f_score", Measure(
+        "F-score", "A mean of precision and recall.", _f_score, "matrix", confusion.f_score
+    )),
+])
+# fmt: on
 
 
 def look_up(name: str, parameters: Mapping[str, Any]) -> Measure:
     """The measure of this name, if it takes these parameters."""
     choose("metric", name, MEASURES)
-    taken = [p for p in inspect.signature(MEASURES[name].compute).parameters if p != "view"]
+    taken = MEASURES[name].parameters
     for parameter in parameters.keys() - taken:
         offer = f"It takes {', '.join(taken)}." if taken else "It takes none."
         raise InputError(f"{name} has no parameter {quote(parameter)}. {offer}")

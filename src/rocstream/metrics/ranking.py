@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from rocstream.errors import choose
-from rocstream.kernels.areas import AP, AP_HIGH, AUC, AUC_HIGH, binned_areas
+from rocstream.kernels.areas import AP, AP_HIGH, binned_areas
 from rocstream.kernels.jit import Array
 from rocstream.metrics.counts import Counts, dot, ratio
 from rocstream.metrics.estimate import Estimate, undefined
@@ -35,9 +35,7 @@ def roc_auc(view: View, max_fpr: float | None = None) -> Estimate:
         return measure(view, partial_auc(max_fpr))
     if reason := view.undefined_reason():
         return undefined(reason)
-    if view.state.exact_areas:
-        return Estimate(view.state.exact_areas[0])
-    return view.estimate(*view.areas[AUC : AUC_HIGH + 1].clip(0, 1))
+    return view.estimate(*view.whole.roc_auc[:, 0])
 
 
 def gini(view: View) -> Estimate:
@@ -49,9 +47,7 @@ def gini(view: View) -> Estimate:
 def average_precision(view: View) -> Estimate:
     if reason := view.undefined_reason(negatives=False):
         return undefined(reason)
-    if view.state.exact_areas:
-        return Estimate(view.state.exact_areas[1])
-    return view.estimate(*view.areas[AP : AP_HIGH + 1].clip(0, 1))
+    return view.estimate(*view.whole.average_precision[:, 0])
 
 
 def resampled_average_precision(counts: Counts) -> Bounded:
@@ -116,10 +112,11 @@ def enrichment(fraction: float = 0.01) -> Formula:
     return lambda counts: _by_rank(counts, lambda start, width: _inside(start, width, top)[0] / top)
 
 
-def constant_model(negatives: float, positives: float) -> Counts:
-    """One tie of all rows, which scores the random baseline."""
-    masses = np.array([negatives]), np.array([positives])
-    return Counts(*masses, np.array([False]), *masses)
+def random_bedroc(view: View) -> float:
+    """What one tie of all rows scores."""
+    masses = np.array(view.weights)[:, None]
+    tie = Counts(masses[0], masses[1], np.array([False]), masses[0], masses[1])
+    return math.nan if view.undefined_reason() else float(bedroc()(tie)[0])
 
 
 def magnification(alpha: float, transform: str) -> Credit:

@@ -200,8 +200,8 @@ def _binned(view: View, squares: bool = False) -> Matrix:
 
 def _declared(view: View, squares: bool = False) -> tuple[Array, Matrix]:
     """The declared thresholds, from the most lenient up, and their counts."""
-    spans = view.state.overall.strata[0, ::-1, 2 * squares :]
-    matrix = Matrix(*(cell[-2:0:-1] for cell in _cumulative(spans[:, 0], spans[:, 1])))
+    strata = view.state.overall.strata[0, ::-1, 2 * squares :]
+    matrix = Matrix(*(cell[-2:0:-1] for cell in _cumulative(strata[:, 0], strata[:, 1])))
     return np.array(view.options.thresholds)[:: int(view.options.sign)], matrix
 
 

@@ -5,12 +5,12 @@ from functools import cached_property
 
 import numpy as np
 
-from rocstream.kernels.areas import binned_areas
 from rocstream.kernels.grid import bin_edges
 from rocstream.kernels.jit import Array
-from rocstream.kernels.layout import KEY, MASS, SCORE, SQUARES
+from rocstream.kernels.layout import KEY, SCORE
 from rocstream.metrics.counts import Counts, ratio
 from rocstream.metrics.estimate import Estimate, bounded
+from rocstream.metrics.grouped import Grouped
 from rocstream.options import Options
 from rocstream.state.cuts import Cuts
 from rocstream.state.floats import round_to, round_up_to
@@ -37,9 +37,27 @@ class View:
         return sums
 
     @cached_property
+    def whole(self) -> Grouped:
+        """All rows, as the one group."""
+        return Grouped(self.options, self.state.overall)
+
+    @cached_property
+    def sliced(self) -> Grouped:
+        """A group for each slice or, without slices, for all rows."""
+        slices = self.state.slices
+        return self.whole if slices is None else Grouped(self.options, slices.groups)
+
+    def slice(self, place: int) -> "View":
+        return View(self.state.slice(place))
+
+    def count(self, name: str) -> int:
+        """One of the row counts."""
+        return int(self.whole.row_counts[name][0])
+
+    @cached_property
     def weights(self) -> tuple[float, float]:
         """The weight of all negatives, and of all positives."""
-        negative, positive = self.state.overall.strata[0, :, :2].sum(axis=0).tolist()
+        negative, positive = self.whole.weights[:, 0].tolist()
         return negative, positive
 
     @property
@@ -49,7 +67,7 @@ class View:
     @property
     def squares(self) -> float:
         """The sum of the squared weights."""
-        return float(self.state.overall.strata[0, :, 2:].sum())
+        return float(self.whole.squares.sum())
 
     @property
     def effective_rows(self) -> float:
@@ -63,19 +81,10 @@ class View:
 
     @cached_property
     def counts(self) -> Counts:
-        bins = self._bins
-        negatives, positives = bins[:, MASS].copy(), bins[:, MASS + 1].copy()
-        squares = (negatives, positives)
-        if self.state.overall.histograms.weighted:
-            squares = (bins[:, SQUARES], bins[:, SQUARES + 1])
-        return Counts(negatives, positives, np.isnan(bins[:, SCORE]), *squares)
-
-    @cached_property
-    def areas(self) -> Array:
-        """AUC and AP from the bins, as in kernels.areas."""
-        histograms = self.state.overall.histograms
-        areas: Array = binned_areas(histograms.bins, histograms.spans, histograms.weighted)[0]
-        return areas
+        histogram = self.state.overall.histograms.only(0)
+        negatives, positives = histogram.masses[::-1].T.copy()
+        squares = histogram.squares[::-1].T if histogram.weighted else (negatives, positives)
+        return Counts(negatives, positives, np.isnan(self._bins[:, SCORE]), *squares)
 
     @cached_property
     def edges(self) -> tuple[Array, Array]:
@@ -112,8 +121,11 @@ class View:
     def probabilities(self) -> tuple[Array, Array]:
         """Each bin's least and greatest possible probability."""
         low, high = self.edges
-        high = np.minimum(high, self.extent[1])
-        return (sigmoid(low), sigmoid(high)) if self.options.logits else (low, high)
+        return self.as_probabilities(low), self.as_probabilities(np.minimum(high, self.extent[1]))
+
+    def as_probabilities(self, scores: Array) -> Array:
+        with np.errstate(over="ignore"):
+            return 1 / (1 + np.exp(-scores)) if self.options.logits else scores
 
     def internal(self, threshold: float) -> float:
         """A threshold of the user's, as the scores are compared with it."""
@@ -133,7 +145,7 @@ class View:
         low, high = self.extent
         if self.options.lower_is_positive:
             return "with lower_is_positive, scores are not probabilities"
-        if not are_probabilities(self.options, self.state.overall.extents[0]):
+        if not self.whole.are_probabilities[0]:
             return (
                 f"scores run from {low:.6g} to {high:.6g}, outside [0, 1], so they are not "
                 "probabilities; if they are log-odds, pass logits=True"
@@ -146,15 +158,3 @@ class View:
     @cached_property
     def _bins(self) -> Array:
         return self.state.overall.histograms[0][::-1]
-
-
-def are_probabilities(options: Options, extents: Array) -> Array:
-    """Whether scores with these ranges are probabilities, or the log-odds of some."""
-    inside = options.logits | ((extents[..., 0] >= 0) & (extents[..., 1] <= 1))
-    return np.logical_and(inside, not options.lower_is_positive)
-
-
-def sigmoid(logits: Array) -> Array:
-    with np.errstate(over="ignore"):
-        probabilities: Array = 1 / (1 + np.exp(-logits))
-    return probabilities

@@ -12,17 +12,16 @@ import pyarrow as pa
 
 from rocstream.inference import drift
 from rocstream.inference.intervals import interval
-from rocstream.metrics import confusion, measures, thresholds
+from rocstream.metrics import means, measures, thresholds
 from rocstream.metrics.view import View
-from rocstream.monitor.reference import LABEL_FREE, Reference
-from rocstream.monitor.store.database import Session
+from rocstream.monitor.reference import Reference
+from rocstream.monitor.store.session import Session
 from rocstream.monitor.window import Window, together
 from rocstream.options import Options
-from rocstream.present.tables import usual_columns
+from rocstream.present.tables import keyed_table, usual_columns
 from rocstream.state.slices import key_text
 
 LEVEL = 0.95
-AT_THRESHOLD = (*confusion.FORMULAS, "f_score")
 
 
 def window_table(
@@ -47,17 +46,14 @@ def window_table(
 
     template = _measured(Window.empty(options), False, None, options, metrics)
     moment = pa.timestamp("s", calendar.timezone)
-    names = ["start", "end", "mature", *by]
-    kinds = [moment, moment, pa.bool_(), *[None] * len(by)]
+    kinds = {"start": moment, "end": moment, "mature": pa.bool_()}
     columns = {
-        f"by_{name}" if i > 2 and name in (*names[:3], *template) else name: pa.array(
-            [place[i] for place in places], kind
-        )
-        for i, (name, kind) in enumerate(zip(names, kinds, strict=True))
+        name: pa.array([place[i] for place in places], kind)
+        for i, (name, kind) in enumerate(kinds.items())
     }
     for name, value in template.items():
         columns[name] = pa.array(np.array([row[name] for row in rows], type(value)))
-    return pa.table(columns)
+    return keyed_table(by, [place[len(kinds) :] for place in places], columns, len(kinds))
 
 
 def at_threshold(name: str, threshold: float, options: Options) -> str:
@@ -105,11 +101,11 @@ def _measured(
     metrics: Sequence[str],
 ) -> dict[str, Any]:
     scores, known = View(window.scores), View(window.known)
-    whole = replace(known.state, slices=None)
+    whole = View(replace(known.state, slices=None))
     usual = {name: column[0].item() for name, column in usual_columns(whole, LEVEL).items()}
     counts = {name: value for name, value in usual.items() if isinstance(value, int)}
     labelled = {name: value for name, value in usual.items() if name not in (*counts, "mean_score")}
-    free = {"mean_score": float(measures.mean_score(scores))}
+    free = {"mean_score": float(means.mean_score(scores))}
     shown = thresholds.shown_thresholds(scores)
     for threshold in options.thresholds:
         for name, view, into in (
@@ -120,8 +116,9 @@ def _measured(
             value = measures.compute(view, name, threshold=threshold) if shown else math.nan
             into[at_threshold(name, threshold, options)] = float(value)
     for name in metrics:
-        view, into = (scores, free) if name in LABEL_FREE else (known, labelled)
-        takes_threshold = name in AT_THRESHOLD
+        measure = measures.MEASURES[name]
+        view, into = (known, labelled) if measure.needs_labels else (scores, free)
+        takes_threshold = measure.at_threshold
         for threshold in options.thresholds if takes_threshold else options.thresholds[:1]:
             column = at_threshold(name, threshold, options) if takes_threshold else name
             parameters: dict[str, Any] = {"threshold": threshold} if takes_threshold else {}

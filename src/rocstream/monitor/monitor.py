@@ -10,8 +10,7 @@ from typing import Any, Self, TypeAlias, Unpack
 import pyarrow as pa
 
 from rocstream.errors import InputError, choose
-from rocstream.evaluation import Evaluation
-from rocstream.metrics.view import View
+from rocstream.evaluation import Evaluation, view_of
 from rocstream.monitor.alerts.judging import (
     Alert,
     judge,
@@ -28,7 +27,8 @@ from rocstream.monitor.intake.once import Intake, Update
 from rocstream.monitor.reference import save_reference
 from rocstream.monitor.settings import MonitorKeywords
 from rocstream.monitor.status import Status, status_of
-from rocstream.monitor.store.database import ALL_TIME, BusyError, Session, Store
+from rocstream.monitor.store.database import BusyError, Store
+from rocstream.monitor.store.session import ALL_TIME, Session
 from rocstream.monitor.window import Window, together
 from rocstream.options import one_or_many, real_number
 from rocstream.state.state import State
@@ -111,13 +111,13 @@ class Monitor:
                 window = window if complete else window.withheld()
             elif not isinstance(evaluation, Evaluation):
                 raise InputError("The reference must be an Evaluation. If saved, load() it first.")
-            elif evaluation.n_unlabelled and (reason := View(evaluation._state).undefined_reason()):
+            elif evaluation.n_unlabelled and (reason := view_of(evaluation).undefined_reason()):
                 raise InputError(
                     f"This evaluation cannot be a reference: {reason}, and it keeps no scores of "
                     "unlabelled rows. Pass the start and end of the windows instead."
                 )
             else:
-                window = Window(evaluation._state, State.empty(evaluation._state.options))
+                window = Window(state := view_of(evaluation).state, State.empty(state.options))
             save_reference(session, window)
             note_default_rules(session)
 
@@ -129,7 +129,7 @@ class Monitor:
             if chosen != (session.fact("rules", []), session.fact("use_defaults", True)):
                 session.set_fact("rules", chosen[0])
                 session.set_fact("use_defaults", chosen[1])
-                session.db.execute("UPDATE windows SET judged = NULL")
+                session.reopen_windows()
 
     def evaluation(self, start: When = None, end: When = None) -> Evaluation:
         """The windows that start in [start, end) as one evaluation. Naive times are UTC.
@@ -193,8 +193,7 @@ class Monitor:
             starts, joiner = session.starts(stop=stop), Joiner(session)
             for start in starts:
                 joiner.forget(start)
-            for table in ("windows WHERE", "alerts WHERE", "states WHERE kind != 'reference' AND"):
-                session.db.execute(f"DELETE FROM {table} start < ?", (stop,))
+            session.drop_windows(stop)
         return len(starts)
 
     def report(self, path: str | os.PathLike[str]) -> None:
@@ -202,7 +201,7 @@ class Monitor:
         from rocstream.monitor.report import write_monitor
 
         self.alerts()
-        write_monitor(self, path)
+        write_monitor(self._store, path)
 
     def close(self) -> None:
         """There is nothing to release, since the file is open only during a call."""
@@ -224,8 +223,7 @@ class Monitor:
         stop: Callable[[], bool] | None,
         as_of: int | None,
     ) -> Update:
-        with self._store.connected() as db:
-            session = Session(db, self._store)
+        with self._store.session() as session:
             update = Intake(session, feed, stop).read(source, batch_id)
             if self._settings.id is None or update.waiting or (stop and stop()):
                 return update
@@ -247,3 +245,8 @@ class Monitor:
     def _together(self, session: Session, start: When, end: When) -> tuple[Window, bool]:
         windows = map(session.window, self._starts(session, start, end))
         return together(windows, self._settings.options)
+
+
+def store_of(monitor: Monitor) -> Store:
+    """How the rest of rocstream reads a monitor."""
+    return monitor._store

@@ -3,15 +3,17 @@
 import math
 from collections import Counter
 from collections.abc import Iterator
+from itertools import islice
 
 from prometheus_client import CollectorRegistry
 from prometheus_client.core import GaugeMetricFamily
 
+from rocstream.metrics.measures import HEADLINE, MEASURES
 from rocstream.monitor.alerts.judging import active_rules, stored_alerts
 from rocstream.monitor.history import at_threshold, window_table
-from rocstream.monitor.monitor import Monitor
+from rocstream.monitor.monitor import Monitor, store_of
 from rocstream.monitor.status import status_of
-from rocstream.monitor.store.database import Session
+from rocstream.monitor.store.session import Session
 
 _OF_SCORES = {
     "volume": "Rows",
@@ -24,15 +26,8 @@ _OF_SCORES = {
     "estimated_recall": "An estimate, without labels, of recall",
 }
 _OF_LABELS = {
-    "prevalence": "The share of positives",
-    "roc_auc": "ROC AUC",
-    "average_precision": "Average precision",
-    "log_loss": "Log-loss",
-    "brier": "The Brier score",
-    "precision": "Precision",
-    "recall": "Recall",
+    name: MEASURES[name].title for name in ("prevalence", *HEADLINE, "precision", "recall")
 }
-_BY_THRESHOLD = ("flag_rate", "precision", "recall")
 
 
 def registry(monitor: Monitor) -> CollectorRegistry:
@@ -50,7 +45,7 @@ def registry(monitor: Monitor) -> CollectorRegistry:
 
 class _Collector:
     def __init__(self, monitor: Monitor) -> None:
-        self._store = monitor._store
+        self._store = store_of(monitor)
 
     def collect(self) -> list[GaugeMetricFamily]:
         with self._store.reading() as session:
@@ -94,10 +89,10 @@ def _measures(session: Session) -> Iterator[GaugeMetricFamily]:
     starts = session.starts(stop=session.clock + 1)
     # The newest window is still filling, so its volume would saw up and down.
     latest = starts[-2:][:1]
-    query = "SELECT start FROM states WHERE kind = 'window' AND labelled NOT NULL ORDER BY 1 DESC"
     until = session.mature_until
-    labelled = (start for (start,) in session.db.execute(query) if end_of(start) <= until)
-    mature = [start for _, start in zip(range(1), labelled, strict=False)]
+    mature = list(
+        islice((start for start in session.labelled_starts() if end_of(start) <= until), 1)
+    )
     for which, names, chosen in (("latest", _OF_SCORES, latest), ("mature", _OF_LABELS, mature)):
         for row in window_table(session, chosen).to_pylist():
             start = {"": row["start"].timestamp()}
@@ -105,7 +100,8 @@ def _measures(session: Session) -> Iterator[GaugeMetricFamily]:
                 f"{which}_window_timestamp_seconds", f"The {which} window's start", None, start
             )
             for name, text in names.items():
-                if name.removeprefix("estimated_") in _BY_THRESHOLD:
+                measure = MEASURES.get(name.removeprefix("estimated_"))
+                if measure and measure.at_threshold:
                     values = {
                         str(t): row[at_threshold(name, t, options)] for t in options.thresholds
                     }

@@ -4,20 +4,18 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-from rocstream.columns.rows import SliceKey
 from rocstream.errors import InputError
 from rocstream.inference.drift import Distribution
 from rocstream.inference.expected import Expectation
 from rocstream.inference.intervals import interval
 from rocstream.metrics.estimate import Interval
+from rocstream.metrics.measures import MEASURES
 from rocstream.metrics.view import View
-from rocstream.monitor.store.database import Session
+from rocstream.monitor.store.session import Session
 from rocstream.monitor.window import Window
 from rocstream.options import DEFAULT_BINS
-from rocstream.state.slices import key_text
+from rocstream.state.slices import SliceKey, key_text
 from rocstream.state.state import State
-
-LABEL_FREE = ("flag_rate", "mean_score")
 
 
 class Reference:
@@ -35,10 +33,12 @@ class Reference:
     def expectation(self) -> Expectation | None:
         return None if self.labelled.undefined_reason() else Expectation(self.labelled)
 
+    def view_for(self, metric: str) -> View:
+        return self.labelled if MEASURES[metric].needs_labels else self.scores.view
+
     def interval(self, metric: str, level: float, **parameters: Any) -> Interval:
         if (key := repr((metric, level, parameters))) not in self._intervals:
-            view = self.scores.view if metric in LABEL_FREE else self.labelled
-            self._intervals[key] = interval(view, metric, level, **parameters)
+            self._intervals[key] = interval(self.view_for(metric), metric, level, **parameters)
         return self._intervals[key]
 
     def sliced(self, by: tuple[str, ...]) -> dict[SliceKey, "Reference"]:
@@ -68,8 +68,4 @@ def save_reference(session: Session, window: Window) -> None:
         overall = state.overall.coarsened(DEFAULT_BINS) if not options.edges else state.overall
         return replace(state, options=options, overall=overall)
 
-    query = "SELECT labelled, pending FROM states WHERE kind = 'reference'"
-    before = session.db.execute(query).fetchone()
-    session.save("reference", 0, Window(small(window.labelled), small(window.pending)))
-    if session.db.execute(query).fetchone() != before:
-        session.db.execute("UPDATE windows SET judged = NULL")
+    session.replace_reference(Window(small(window.labelled), small(window.pending)))

@@ -11,13 +11,15 @@ import pyarrow as pa
 from matplotlib.axes import Axes
 
 from rocstream.metrics import measures
-from rocstream.monitor import Alert, Monitor, Status
+from rocstream.metrics.measures import MEASURES
+from rocstream.monitor import Alert, Status
 from rocstream.monitor.alerts.judging import active_rules, stored_alerts
 from rocstream.monitor.calendar import DAY, spelt
-from rocstream.monitor.history import AT_THRESHOLD, at_threshold, window_table
-from rocstream.monitor.reference import LABEL_FREE, Reference
+from rocstream.monitor.history import at_threshold, window_table
+from rocstream.monitor.reference import Reference
 from rocstream.monitor.settings import Settings
 from rocstream.monitor.status import status_of
+from rocstream.monitor.store.database import Store
 from rocstream.present.plot.canvas import GREY
 from rocstream.present.report.figures import COLORS, Chart, chart
 from rocstream.present.report.page import write_page
@@ -29,28 +31,20 @@ MOST_ROWS = 20
 _MOST_POINTS = 400
 _BANDED = ("mean_score", "flag_rate", "prevalence", "log_loss", "precision", "recall")
 # By column: the title, and the caption.
-_OF_SCORES = {
+_CAPTIONS = {name: (measure.title, measure.sentence) for name, measure in MEASURES.items()} | {
     "volume": ("Volume", "The rows scored."),
-    "flag_rate": ("Flag rate", "The share of rows that pass the threshold."),
-    "mean_score": ("Mean score", "Over all rows, with or without a label."),
     "psi": ("Drift: PSI", "The population stability index, over the reference's deciles."),
     "drift_ks": ("Drift: KS", "The largest gap from the reference's cumulative scores."),
 }
-_OF_LABELS = {
-    "roc_auc": ("ROC AUC", "How well the scores rank."),
-    "average_precision": ("Average precision", "The area under precision and recall."),
-    "log_loss": ("Log-loss", "How good the scores are as probabilities. Lower is better."),
-    "precision": ("Precision", "The share of flagged rows that are positive."),
-    "recall": ("Recall", "The share of positives that are flagged."),
-    "prevalence": ("Prevalence", "The share of rows that are positive."),
-}
+_OF_SCORES = ("volume", "flag_rate", "mean_score", "psi", "drift_ks")
+_OF_LABELS = ("roc_auc", "average_precision", "log_loss", "precision", "recall", "prevalence")
 _MOST_THRESHOLDS = 3
 
 
-def write_monitor(monitor: Monitor, path: str | os.PathLike[str]) -> None:
+def write_monitor(store: Store, path: str | os.PathLike[str]) -> None:
     """What `Monitor.report` does."""
-    settings = monitor._settings
-    with monitor._store.reading() as session:
+    settings = store.settings
+    with store.reading() as session:
         status, alerts, starts = status_of(session), stored_alerts(session), session.starts()
         n_rules, reference = len(active_rules(session)), Reference.load(session)
         step = -(-len(starts) // _MOST_POINTS) or 1
@@ -135,11 +129,13 @@ class _Plotter:
             np.column_stack([starts, ends]).ravel(), 2 * self._gaps, ends[self._gaps - 1]
         )
 
-    def charts(self, wanted: dict[str, tuple[str, str]]) -> Iterator[Chart]:
+    def charts(self, wanted: tuple[str, ...]) -> Iterator[Chart]:
         """Those that have something to show."""
         options = self._settings.options
-        for name, (title, caption) in wanted.items():
-            for t in options.thresholds[:_MOST_THRESHOLDS] if name in AT_THRESHOLD else [None]:
+        for name in wanted:
+            title, caption = _CAPTIONS[name]
+            takes_threshold = name in MEASURES and MEASURES[name].at_threshold
+            for t in options.thresholds[:_MOST_THRESHOLDS] if takes_threshold else [None]:
                 column = name if t is None else at_threshold(name, t, options)
                 if np.isfinite([self._y(column), self._y(f"estimated_{column}")]).any():
                     heading = title if t is None else f"{title} at {t:g}"
@@ -162,13 +158,11 @@ class _Plotter:
                 young = self._y("mature") == 0
                 whole = ax.get_xaxis_transform()
                 ax.fill_between(x, 0, 1, young, color=GREY, alpha=0.14, lw=0, transform=whole)
-            if self._reference is not None and name in measures.MEASURES:
-                view = (
-                    self._reference.scores.view if name in LABEL_FREE else self._reference.labelled
-                )
+            if self._reference is not None and name in MEASURES:
+                view = self._reference.view_for(name)
                 parameters = {} if threshold is None else {"threshold": threshold}
-                level = measures.compute(view, name, **parameters)
-                ax.axhline(level, color=GREY, linestyle="--", linewidth=0.9)
+                usual = measures.compute(view, name, **parameters)
+                ax.axhline(usual, color=GREY, linestyle="--", linewidth=0.9)
             if name in ("volume", "psi", "drift_ks", "flag_rate"):
                 ax.set_ylim(0, 1.08 * ax.get_ylim()[1])
             locator = dates.AutoDateLocator(zone, minticks=3, maxticks=7)

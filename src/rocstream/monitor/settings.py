@@ -93,10 +93,7 @@ class Settings:
 
     def keywords(self) -> dict[str, Any]:
         """What `parse` makes these settings from, as data that `json.dumps` takes."""
-        options = self.options.to_dict()
-        del options["edges"]
-        if not options.pop("declared_thresholds"):
-            options["thresholds"] = None
+        options = self.options.keywords()
         own = {name: getattr(self, name) for name in _OWN}
         return options | {k: spelt(v) if isinstance(v, int) else v for k, v in own.items()}
 

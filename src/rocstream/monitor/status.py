@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from datetime import datetime
 
-from rocstream.monitor.store.database import Session
+from rocstream.monitor.store.kept import KeptRows
+from rocstream.monitor.store.session import Session
 
 
 @dataclass(frozen=True)
@@ -34,16 +35,15 @@ def status_of(session: Session) -> Status:
         moment = session.fact(name)
         return None if moment is None else session.settings.calendar.to_datetime(moment)
 
-    totals = "SELECT count(*), coalesce(sum(volume), 0) FROM windows"
-    n_windows, volume = session.db.execute(totals).fetchone()
+    volumes = [volume for _, volume, _ in session.volumes()]
     scores, labels = (session.fact(f"{feed}_problems", {}) for feed in ("scores", "labels"))
     return Status(
-        n_windows,
-        volume,
+        len(volumes),
+        sum(volumes),
         when("newest"),
         when("scores_arrived"),
         when("labels_arrived"),
-        session.db.execute("SELECT count(*) FROM early_labels").fetchone()[0],
+        KeptRows(session).count_early_labels(),
         session.fact("n_expired_labels", 0),
         {k: scores.get(k, {}) | labels.get(k, {}) for k in ("waiting", "failed", "changed")},
     )

@@ -6,11 +6,11 @@ from functools import cached_property
 
 import numpy as np
 
-from rocstream.columns.rows import SliceKey
 from rocstream.kernels.layout import DROPPED, N_CLASSES, UNLABELLED
 from rocstream.options import Options
 from rocstream.state.groups import Groups
-from rocstream.state.state import State, merge_states
+from rocstream.state.slices import SliceKey
+from rocstream.state.state import State, merge_all
 
 WINDOW_BINS = 4096
 # A window's slices share this many bins, but none gets fewer than the second number.
@@ -107,7 +107,7 @@ def _blank(state: State) -> State:
 
 def _joined(first: State, second: State) -> State:
     filled = [state for state in (first, second) if not state.is_empty]
-    return merge_states(filled) if filled else first
+    return merge_all(filled) if filled else first
 
 
 def _compact(state: State) -> State:

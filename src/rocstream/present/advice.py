@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from rocstream.errors import choose
-from rocstream.metrics import measures
+from rocstream.metrics import means, measures
 from rocstream.metrics.cost import cost_curve
 from rocstream.metrics.curves import croc_baseline
 from rocstream.metrics.view import View
@@ -45,7 +45,7 @@ def advice(view: View, matters: Iterable[str]) -> list[str]:
 
 
 def _balance(view: View) -> str:
-    share = measures.prevalence(view)
+    share = means.prevalence(view)
     if share < _RARE:
         return (
             f"Only {100 * share:.3g}% of rows are positive, so accuracy and the ROC curve flatter: "

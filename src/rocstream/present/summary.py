@@ -4,10 +4,10 @@ import math
 from typing import Any
 
 from rocstream.kernels.layout import CLIPPED
-from rocstream.metrics import measures, thresholds
+from rocstream.metrics import means, measures, thresholds
 from rocstream.metrics.estimate import finite, finite_values
+from rocstream.metrics.grouped import ROW_COUNTS
 from rocstream.metrics.view import View
-from rocstream.present.tables import row_counts
 
 
 def score_range(view: View) -> tuple[float, float]:
@@ -23,7 +23,7 @@ def facts(view: View) -> dict[str, Any]:
     positive = state.labels.positive if options.positive is None else options.positive
     return {
         "n_files": state.n_files,
-        **{name: int(count) for name, count in row_counts(view.sums).items()},
+        **{name: view.count(name) for name in ROW_COUNTS},
         "n_clipped": 0 if view.not_probabilities else int(view.sums[CLIPPED]),
         "label": options.label,
         "score": options.score,
@@ -35,8 +35,8 @@ def facts(view: View) -> dict[str, Any]:
         "logits": options.logits,
         "lower_is_positive": options.lower_is_positive,
         "score_range": [finite(end) for end in score_range(view)],
-        "prevalence": finite(measures.prevalence(view)),
-        "mean_score": finite(measures.mean_score(view)),
+        "prevalence": finite(means.prevalence(view)),
+        "mean_score": finite(means.mean_score(view)),
     }
 
 
@@ -50,7 +50,7 @@ def summary(view: View) -> dict[str, Any]:
 
 
 def scalars(view: View, prefix: str) -> dict[str, float]:
-    flat = {name: float(count) for name, count in row_counts(view.sums).items()}
+    flat = {name: float(view.count(name)) for name in ROW_COUNTS}
     for name in ("prevalence", "mean_score", *measures.SUMMARY):
         flat[name] = float(measures.compute(view, name))
     matrices = _confusions(view)

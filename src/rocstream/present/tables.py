@@ -1,97 +1,94 @@
-"""The table with a row for each slice, worked out for all slices at once."""
+"""Tables with a row for each slice."""
 
-from collections.abc import Container, Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from rocstream.inference.intervals import auc_interval, interval, z_score
-from rocstream.kernels import areas, layout
+from rocstream.inference.paired import Paired, holm
+from rocstream.inference.pairing import PAIRED
 from rocstream.kernels.jit import Array
-from rocstream.metrics.counts import ratio
 from rocstream.metrics.estimate import too_wide
-from rocstream.metrics.measures import look_up
-from rocstream.metrics.view import View, are_probabilities
-from rocstream.state.histograms import BINS_A_TASK
-from rocstream.state.slices import key_text
-from rocstream.state.state import State
-from rocstream.threads import map_threads, runs_of
+from rocstream.metrics.measures import compute, look_up
+from rocstream.metrics.view import View
+from rocstream.state.slices import SliceKey, key_text
 
-ROW_COUNTS = ("n_rows", "n_positive", "n_negative", "n_unlabelled", "n_dropped")
-
-
-def row_counts(sums: Array) -> dict[str, Array]:
-    """The counts of rows, from one row of sums or from many."""
-    counts = np.moveaxis(sums[..., : layout.CLIPPED + 1].astype(np.int64), -1, 0)
-    negative = counts[layout.NEGATIVE] + counts[layout.IDLE_NEGATIVE]
-    positive = counts[layout.POSITIVE] + counts[layout.IDLE_POSITIVE]
-    left_out = counts[layout.UNLABELLED], counts[layout.DROPPED]
-    return dict(zip(ROW_COUNTS, (negative + positive, positive, negative, *left_out), strict=True))
+_ENDS = ("bound_low", "bound_high", "ci_low", "ci_high")
+_DIFFERENCES = (
+    *("model", "baseline", "metric", "n_rows", "n_positive", "value", "baseline_value"),
+    *("difference", "ci_low", "ci_high", "stderr", "p_value"),
+)
 
 
-def slice_table(state: State, metrics: Iterable[str], level: float) -> pa.Table:
+def keyed_table(
+    by: Sequence[str], keys: Sequence[SliceKey], columns: Mapping[str, Any], n_before: int = 0
+) -> pa.Table:
+    """The columns, with one for each of the keys' values after the first `n_before`."""
+    table = list(columns.items())
+    for i, name in enumerate(by):
+        values = [key[i] for key in keys]
+        huge = any(isinstance(value, int) and value >= 2**63 for value in values)
+        column = pa.array(list(map(key_text, values)) if huge else values)
+        table.insert(n_before + i, (f"by_{name}" if name in columns else name, column))
+    return pa.table(dict(table))
+
+
+def slice_table(view: View, metrics: Iterable[str], level: float) -> pa.Table:
     """The usual columns, and each of `metrics` with its bounds and interval."""
-    columns = usual_columns(state, level)
+    columns, slices = usual_columns(view, level), view.state.slices
     for name in metrics:
         look_up(name, {})
-        states = (
-            [state] if state.slices is None else map(state.slice, range(len(state.slices.keys)))
-        )
-        found = [interval(View(each), name, level) for each in states]
+        views = [view] if slices is None else map(view.slice, range(len(slices.keys)))
+        found = [interval(each, name, level) for each in views]
         numbers = [(i.value, *i.value.error_bounds, i.low, i.high) for i in found]
-        value, *ends = np.array(numbers, np.float64).reshape(-1, 5).T
-        columns |= {name: value} | dict(zip(_ends(name), ends, strict=True))
-    return pa.table(key_columns(state, columns) | columns)
+        columns |= _named(name, *np.array(numbers, np.float64).reshape(-1, 5).T)
+    return keyed_table(view.options.by, view.state.slice_keys, columns)
 
 
-def key_columns(state: State, taken: Container[str], repeats: int = 1) -> dict[str, pa.Array]:
-    """A column for each of the slices' keys, renamed if its name is `taken`."""
-    keys = [key for key in (state.slices.keys if state.slices else ()) for _ in range(repeats)]
+def usual_columns(view: View, level: float) -> dict[str, Array]:
+    groups, options, z = view.sliced, view.options, z_score(level)
+    default_bins = options.default_bins if view.state.slices is None else options.slice_bins is None
+
+    def shown(value: Array, low: Array, high: Array) -> tuple[Array, Array, Array]:
+        return np.where(default_bins & too_wide(low, high), np.nan, value), low, high
+
+    auc = shown(*groups.roc_auc)
     return {
-        f"by_{name}" if name in taken else name: _key_array([key[i] for key in keys])
-        for i, name in enumerate(state.options.by)
+        **groups.row_counts,
+        "prevalence": groups.prevalence,
+        "mean_score": groups.mean_score,
+        **_named("roc_auc", *auc, *auc_interval(groups, auc[0], z)[:2]),
+        **_named("average_precision", *shown(*groups.average_precision)),
+        "log_loss": groups.log_loss,
+        "brier": groups.brier,
     }
 
 
-def _key_array(values: list[Any]) -> pa.Array:
-    huge = any(isinstance(value, int) and value >= 2**63 for value in values)
-    return pa.array(list(map(key_text, values)) if huge else values)
+def differences(paired: Paired, level: float = 0.95) -> list[dict[str, Any]]:
+    """A row for each challenger and paired measure, over all rows."""
+    rows, counts = [], list(map(paired.first.count, ("n_rows", "n_positive")))
+    for model in paired.challengers:
+        for metric in PAIRED:
+            d = paired.difference(model, paired.baseline, metric, level)
+            values = (float(compute(view, metric)) for view in (paired.views[model], paired.first))
+            numbers = (*counts, *values, float(d.value), d.low, d.high, d.stderr, d.p_value)
+            row = (model, paired.baseline, metric, *numbers)
+            rows.append(dict(zip(_DIFFERENCES, row, strict=True)))
+    return rows
 
 
-def _ends(name: str) -> list[str]:
-    return [f"{name}_{end}" for end in ("bound_low", "bound_high", "ci_low", "ci_high")]
+def comparison_table(paired: Paired, level: float = 0.95) -> pa.Table:
+    slices, each = paired.first.state.slices, len(paired.challengers) * len(PAIRED)
+    parts = [paired] if slices is None else map(paired.slice, range(len(slices.keys)))
+    rows = [row for part in parts for row in differences(part, level)]
+    columns: dict[str, Any] = {name: [row[name] for row in rows] for name in _DIFFERENCES}
+    tests = np.reshape(columns["p_value"], (-1, each)).T
+    columns["p_adjusted"] = np.array([holm(p) for p in tests]).T.ravel()
+    keys = [key for key in paired.first.state.slice_keys for _ in range(each)]
+    return keyed_table(paired.first.options.by, keys, columns)
 
 
-def usual_columns(state: State, level: float) -> dict[str, Array]:
-    z = z_score(level)
-    options, groups = state.options, state.overall if state.slices is None else state.slices.groups
-    negative, positive = groups.strata[..., :2].sum(axis=1).T
-    total, histograms = negative + positive, groups.histograms
-
-    def areas_of(run: slice) -> Array:
-        return areas.binned_areas(histograms.bins, histograms.spans[run], histograms.weighted)
-
-    starts = np.concatenate([[0], histograms.sizes.cumsum()])
-    results = np.concatenate(map_threads(areas_of, runs_of(starts, BINS_A_TASK)))
-    if state.slices is None and state.exact_areas:
-        results[0, : areas.AUC_VARIANCE] = np.repeat(state.exact_areas, 3)
-    default_bins = options.default_bins if state.slices is None else options.slice_bins is None
-
-    columns = row_counts(groups.sums)
-    columns["prevalence"] = ratio(positive, total)
-    columns["mean_score"] = options.sign * ratio(groups.sums[:, layout.SCORE_SUM], total) + 0.0
-    for name, first, defined in (
-        ("roc_auc", areas.AUC, (positive > 0) & (negative > 0)),
-        ("average_precision", areas.AP, positive > 0),
-    ):
-        value, low, high = np.where(defined, results[:, first : first + 3].T.clip(0, 1), np.nan)
-        value = np.where(default_bins & too_wide(low, high), np.nan, value)
-        ends = [low, high]
-        if name == "roc_auc":
-            ends += auc_interval(value, results[:, areas.AUC_VARIANCE], groups.strata, z)[:2]
-        columns |= {name: value} | dict(zip(_ends(name), ends, strict=False))
-    probable = are_probabilities(options, groups.extents)
-    for name, column in (("log_loss", layout.LOG_LOSS_SUM), ("brier", layout.BRIER_SUM)):
-        columns[name] = np.where(probable, ratio(groups.sums[:, column], total), np.nan)
-    return columns
+def _named(name: str, value: Array, *ends: Array) -> dict[str, Array]:
+    return {name: value} | {f"{name}_{end}": e for end, e in zip(_ENDS, ends, strict=False)}

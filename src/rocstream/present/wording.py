@@ -6,18 +6,15 @@ from html import escape
 from typing import Any, NamedTuple
 
 import numpy as np
-import pyarrow as pa
 
 from rocstream.errors import printable, quote
 from rocstream.gates import slice_name
+from rocstream.inference.paired import Paired
 from rocstream.metrics import measures
 from rocstream.metrics.estimate import Estimate, Interval
 from rocstream.metrics.view import View
 from rocstream.present import summary
-from rocstream.present.tables import usual_columns
-from rocstream.state.state import State
-
-HEADLINE = ("roc_auc", "average_precision", "log_loss", "brier")
+from rocstream.present.tables import comparison_table, differences, usual_columns
 
 
 class Row(NamedTuple):
@@ -74,7 +71,7 @@ def change(row: Mapping[str, Any]) -> str:
     return f"{difference} (95% CI {_span(row['ci_low'], row['ci_high'])}, {chance})"
 
 
-def rows(view: View, names: tuple[str, ...] = tuple(measures.SUMMARY)) -> list[Row]:
+def rows(view: View, names: Iterable[str] = measures.SUMMARY) -> list[Row]:
     found = {name: measures.compute(view, name) for name in names}
     return [
         Row(
@@ -113,10 +110,11 @@ def overview(view: View) -> dict[str, str]:
     return {topic: printable(text) for topic, text in lines.items()}
 
 
-def worst_slices(state: State, most: int) -> list[SliceRow]:
+def worst_slices(view: View, most: int) -> list[SliceRow]:
     """By the top of the AUC's interval, so that a slice is not worst just for being small."""
-    assert state.slices is not None
-    columns = usual_columns(state, 0.95)
+    if (state := view.state).slices is None:
+        return []
+    columns = usual_columns(view, 0.95)
     return [
         SliceRow(
             slice_name(state.options.by, state.slices.keys[i]),
@@ -130,10 +128,11 @@ def worst_slices(state: State, most: int) -> list[SliceRow]:
     ]
 
 
-def worst_changes(state: State, table: pa.Table, most: int) -> list[dict[str, Any]]:
+def worst_changes(paired: Paired, most: int) -> list[dict[str, Any]]:
     """The rows of a comparison's table where AUC fell most surely, each with its slice's name."""
-    assert state.slices is not None
-    keys, rows = state.slices.keys, table.to_pylist()
+    if (state := paired.first.state).slices is None:
+        return []
+    keys, rows = state.slices.keys, comparison_table(paired).to_pylist()
     named = [
         row | {"slice": slice_name(state.options.by, keys[i * len(keys) // len(rows)])}
         for i, row in enumerate(rows)
@@ -144,10 +143,18 @@ def worst_changes(state: State, table: pa.Table, most: int) -> list[dict[str, An
 
 def plain_text(view: View) -> str:
     lines = [f"  {topic:<19}{text}" for topic, text in overview(view).items()]
-    for row in rows(view, HEADLINE):
+    for row in rows(view, measures.HEADLINE):
         remarks = filter(None, (row.baseline and f"no skill: {row.baseline}", row.note))
         lines.append(f"  {row.title:<19}{row.value}  ({'; '.join(remarks)})")
     return "\n".join(["Evaluation", *lines])
+
+
+def comparison_text(paired: Paired) -> str:
+    lines = [f"Comparison with {paired.baseline} on {paired.first.count('n_rows'):,} rows"]
+    for row in differences(paired):
+        title = measures.SUMMARY[row["metric"]].title
+        lines.append(f"  {row['model']}: {title:<18}{number(row['value'])}  {change(row)}")
+    return "\n".join(map(printable, lines))
 
 
 def html(view: View) -> str:
@@ -159,7 +166,7 @@ def html(view: View) -> str:
 
     facts = "".join(line("td", pair) for pair in overview(view).items())
     head = line("th", ("Measure", "Value", "No skill", ""))
-    body = "".join(line("td", row[1:]) for row in rows(view, HEADLINE))
+    body = "".join(line("td", row[1:]) for row in rows(view, measures.HEADLINE))
     # MathJax would otherwise typeset a column name that holds dollar signs.
     tables = f"<table>{facts}</table><table>{head}{body}</table>"
     return f'<div class="tex2jax_ignore mathjax_ignore">{tables}</div>'

@@ -3,11 +3,10 @@
 import os
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
-from concurrent.futures import Executor
+from concurrent.futures import Executor, Future
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
-from itertools import islice
 from typing import Any
 
 import pyarrow.parquet as pq
@@ -16,16 +15,16 @@ from rich.progress import track
 
 from rocstream.columns.batch import file_errors
 from rocstream.errors import InputError, printable, quote
-from rocstream.options import Options
-from rocstream.run.fold import fold_source
+from rocstream.run.remote import outcome_of, packed, received, unpacked
+from rocstream.run.runner import Runner, Work
 from rocstream.sources.files import File
+from rocstream.sources.formats import PARQUET
 from rocstream.sources.frames import library
 from rocstream.sources.request import Request
-from rocstream.sources.source import Source, file_source
-from rocstream.state.file import from_bytes, to_bytes
+from rocstream.sources.source import file_source
 from rocstream.state.labels import Labels
-from rocstream.state.state import State, merge_states
-from rocstream.threads import thread_count
+from rocstream.state.state import M, merge_all
+from rocstream.threads import at_most
 
 # Sending and merging a state costs about as much as folding a few megabytes.
 TASK_BYTES = 1 << 25
@@ -35,81 +34,80 @@ _TASKS = 1024
 _DASK_IN_FLIGHT = 512
 
 
-def fold_on(
-    executor: Any,
-    source: Source,
-    request: Request,
-    options: Options,
-    threads: int,
-    progress: bool | None,
-) -> State:
-    """The binned state of a source of files. Each task folds on `threads` threads."""
-    submit, in_flight = _submitter(executor)
-    if not source.repeatable or (not source.files and any(True for _ in source.pieces(1))):
-        raise InputError(
-            "An executor's workers read files, not tables, streams or pipes. Pass paths or a "
-            "Parquet dataset that they can open, or leave out executor."
-        )
-    tasks = [partial(_fold, files, request, options, threads) for files in _shares(source.files)]
-    console = Console(stderr=True)
-    hidden = not (console.is_terminal if progress is None else progress)
-    with closing(_states(submit, tasks, in_flight, options)) as states:
-        shown = track(states, "", len(tasks), console=console, transient=True, disable=hidden)
-        state = merge_states(shown) if tasks else State.empty(options)
-    return replace(state, n_files=len(source.files))
+class ExecutorRunner(Runner):
+    """Each task reads some of the files, on `threads` threads."""
+
+    def __init__(
+        self, local: Runner, request: Request, executor: Any, threads: int | None = None
+    ) -> None:
+        super().__init__(source := local.source, local.options, local.progress)
+        self._request, self._threads, self._submit = request, threads or 1, _submitter(executor)
+        if not source.repeatable or (not source.files and any(True for _ in source.pieces(1))):
+            raise InputError(
+                "An executor's workers read files, not tables, streams or pipes. Pass paths or a "
+                "Parquet dataset that they can open, or leave out executor."
+            )
+        self._shares = list(_shares(source.files)) or [[]]
+
+    def run(self, work: Work[M]) -> M:
+        job = packed((work, self._request, self.options, self._threads))
+        tasks = [partial(_on_worker, job, files) for files in self._shares]
+        console = Console(stderr=True)
+        hidden = not (console.is_terminal if self.progress is None else self.progress)
+        with closing(self._results(tasks)) as results:
+            shown = track(results, "", len(tasks), console=console, transient=True, disable=hidden)
+            merged: M = merge_all(shown)
+        return merged
+
+    def _results(self, tasks: list[Any]) -> Generator[Any, None, None]:
+        """Each task's result in the order of the rows, so that the first fault is reported."""
+        futures, pending = map(self._submit, tasks), deque[Any]()
+        try:
+            for task in tasks:
+                while len(pending) < _most_out(pending) and (future := next(futures, None)):
+                    pending.append(future)
+                try:
+                    result, labels = received(pending.popleft().result())
+                    self.labels = self.labels.merged(labels, self.options)
+                except InputError:
+                    # Knowing the labels before its own, a worker finds the row where they conflict.
+                    received(self._submit(partial(task, self.labels)).result())
+                    raise
+                yield result
+        finally:
+            for future in pending:
+                future.cancel()
 
 
-def _submitter(executor: Any) -> tuple[Callable[..., Any], int]:
-    """How to submit a task, and how many to have out at once."""
+def _submitter(executor: Any) -> Callable[..., Any]:
     if isinstance(executor, Executor):
-        return executor.submit, 2 * getattr(executor, "_max_workers", thread_count(None))
+        return executor.submit
     if library(executor) == "distributed" and hasattr(executor, "submit"):
         # Dask would otherwise answer from its cache, although the file may have changed.
-        return partial(executor.submit, pure=False), _DASK_IN_FLIGHT
+        return partial(executor.submit, pure=False)
     raise InputError(
         f"executor must be a Dask Client or a concurrent.futures.Executor, not {quote(executor)}."
     )
 
 
-def _states(
-    submit: Callable[..., Any], tasks: list[Any], in_flight: int, options: Options
-) -> Generator[State, None, None]:
-    """Each task's state in the order of the rows, so that the first fault is the one reported."""
-    futures, labels = (submit(task) for task in tasks), Labels()
-    pending: deque[Any] = deque()
-    try:
-        for task in tasks:
-            pending.extend(islice(futures, in_flight - len(pending)))
-            try:
-                state = _received(pending.popleft())
-                labels = labels.merged(state.labels, options)
-            except InputError:
-                # Knowing the labels before its own, a worker finds the row where they conflict.
-                _received(submit(partial(task, labels)))
-                raise
-            yield state
-    finally:
-        for future in pending:
-            future.cancel()
+def _most_out(pending: deque[Any]) -> int:
+    """Twice the workers. An executor does not tell their number, but its running tasks show it."""
+    if pending and not isinstance(pending[0], Future):
+        return _DASK_IN_FLIGHT
+    return 2 * max(os.cpu_count() or 1, sum(future.running() for future in pending))
 
 
-def _received(future: Any) -> State:
-    if isinstance(result := future.result(), InputError):
-        raise result from None
-    return from_bytes(result)
+def _on_worker(job: bytes, files: list[File], seen: Labels | None = None) -> bytes:
+    work, request, options, threads = unpacked(job)
 
-
-def _fold(
-    files: list[File], request: Request, options: Options, threads: int, seen: Labels | None = None
-) -> bytes | InputError:
-    """Runs on a worker. Bad data is a result, so that no engine retries it or logs a crash."""
-    try:
+    @at_most(threads)
+    def task() -> tuple[Any, Labels]:
         for file in files:
             _check_unchanged(file)
-        source = file_source(files, request)
-        return to_bytes(fold_source(source, request, options, threads, labels=seen))
-    except InputError as error:
-        return InputError(str(error))
+        runner = Runner(file_source(files, request), options, labels=seen or Labels())
+        return runner.run(work), runner.labels
+
+    return outcome_of(task)
 
 
 def _check_unchanged(file: File) -> None:
@@ -144,7 +142,7 @@ def _shares(files: Sequence[File]) -> Iterator[list[File]]:
 
 
 def _parts(file: File, limit: int) -> Iterator[tuple[File, int]]:
-    if file.format != "Parquet" or (file.size is not None and file.size <= limit):
+    if file.format != PARQUET or (file.size is not None and file.size <= limit):
         yield file, file.size or 0
         return
     with file_errors(file.name, "Parquet"):

@@ -1,64 +1,56 @@
-"""One pass over a source: check each batch, fold it, and merge the threads' states."""
+"""The work of most passes: check each batch once, and hand its rows to any accumulators."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from rocstream.accumulate.accumulator import Accumulator
-from rocstream.accumulate.exact import ScoreStore
-from rocstream.accumulate.pending import ExactFolder
 from rocstream.columns.batch import Batch
 from rocstream.columns.check import Checker
 from rocstream.columns.classes import LabelReader
 from rocstream.options import Options
-from rocstream.run.local import Checked, Consumer, run
-from rocstream.sources.request import Request
-from rocstream.sources.source import Source
-from rocstream.state.labels import Labels
-from rocstream.state.state import State, merge_states
 
 
-@dataclass
-class _Trusting:
-    """Leaves the checks of a plain batch to the kernel, which saves passes over it.
+class Feed(NamedTuple):
+    """An accumulator has `add`, which takes rows for each model, and a `result` that merges."""
 
-    The kernel stops before anything odd. An error then ends the pass, and this state with it.
-    """
+    accumulator: Callable[[], Any]
+    models: Sequence[int]  # places among the score columns
 
-    checker: Checker
-    folder: Accumulator
+
+class Results(tuple[Any, ...]):
+    """One for each feed."""
+
+    def merged(self, other: "Results") -> "Results":
+        return Results(mine.merged(theirs) for mine, theirs in zip(self, other, strict=True))
+
+
+class Fold:
+    """One thread's accumulators. With all arguments but `labels` given, it is a pass's work."""
+
+    def __init__(
+        self,
+        options: Options,
+        columns: Mapping[str, object],
+        feeds: Sequence[Feed],
+        labels: LabelReader,
+    ) -> None:
+        self._checker = Checker(options, columns, labels)
+        self._roles = [role for role in columns if role.startswith("score")]
+        self._feeds = [(feed.accumulator(), feed.models) for feed in feeds]
+        lone = self._feeds[0][0] if len(feeds) == 1 and not options.exact else None
+        self._lone = lone if isinstance(lone, Accumulator) else None
 
     def add(self, batch: Batch) -> None:
-        plain = self.checker.unchecked(batch)
-        done = 0 if plain is None else self.folder.fold(plain)
-        if plain is None or done < len(plain):
-            rows = self.checker.rows(batch)
-            self.folder.add(rows[done:] if done else rows)
+        # Leaving the checks of a plain batch to the kernel saves passes over it. The kernel stops
+        # before anything odd. An error then ends the pass, and this state with it.
+        done = 0
+        if self._lone is not None and (plain := self._checker.unchecked(batch)) is not None:
+            done = self._lone.fold(plain)
+            if done == len(plain):
+                return
+        scored = self._checker.rows_for(batch, self._roles)
+        for accumulator, models in self._feeds:
+            accumulator.add(*(scored[i][done:] if done else scored[i] for i in models))
 
-    def result(self) -> State:
-        return self.folder.result()
-
-
-def fold_source(
-    source: Source,
-    request: Request,
-    options: Options,
-    threads: int,
-    progress: bool | None = False,
-    *,
-    store: ScoreStore | None = None,
-    labels: Labels | None = None,
-) -> State:
-    """The state of all rows of a source, whose labels must agree with `labels`.
-
-    An exact state is held in memory, unless there is a `store` to take the scores.
-    """
-    reader, held = LabelReader(options, labels), options.exact and store is None
-
-    def make_worker() -> Consumer[Batch, State]:
-        checker = Checker(options, request, reader)
-        if held:
-            return Checked(checker.rows, ExactFolder(options))
-        folder = Accumulator(options, store)
-        return Checked(checker.rows, folder) if store else _Trusting(checker, folder)
-
-    states = run(source, make_worker, 1 if held else threads, progress)
-    return replace(merge_states(states), labels=reader.seen, n_files=len(source.files))
+    def result(self) -> Results:
+        return Results(accumulator.result() for accumulator, _ in self._feeds)

@@ -1,4 +1,4 @@
-"""Folds each partition of a Spark DataFrame on its executor, and merges the states there too."""
+"""Folds each partition of a Spark DataFrame on its executor, and merges the results there too."""
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
@@ -8,96 +8,89 @@ from typing import Any, TypeAlias
 import pyarrow as pa
 from pyspark import TaskContext
 
-from rocstream.columns.batch import BATCH_ROWS, Piece, RowLocation
+from rocstream.columns.batch import BATCH_ROWS, Piece, RowLocation, gathered
+from rocstream.columns.classes import LabelReader
 from rocstream.errors import CellError, InputError
 from rocstream.options import Options
-from rocstream.run.fold import fold_source
+from rocstream.run.remote import outcome_of, received
+from rocstream.run.runner import Runner, Work
 from rocstream.sources.frames import Table
 from rocstream.sources.request import Request
 from rocstream.sources.source import Source
-from rocstream.state.file import from_bytes, to_bytes
 from rocstream.state.labels import Labels
-from rocstream.state.state import State, merge_states
+from rocstream.state.state import M, merge_all
+from rocstream.threads import at_most
 
 Batches: TypeAlias = Iterable[pa.RecordBatch]
-# What a task sends on. Bad data is a result, so that Spark neither retries it nor logs a crash.
-_OUTCOME = "origin string, state binary, error string"
-_OUTCOME_SCHEMA = pa.schema({"origin": pa.string(), "state": pa.binary(), "error": pa.string()})
+_OUTCOME = "origin string, outcome binary"
 
 
-def fold_frame(frame: Any, request: Request, options: Options) -> State:
-    """The binned state of a DataFrame. The driver receives one row, whatever the partitions."""
-    if not hasattr(type(frame), "mapInArrow") or frame.isStreaming:
-        raise InputError(
-            "Of Spark's objects, only a DataFrame that is not streaming can be evaluated. Call "
-            "to_spark() on a pandas-on-Spark frame, and evaluate a stream in foreachBatch."
+class SparkRunner(Runner):
+    """The driver receives one row a pass, whatever the partitions."""
+
+    def __init__(self, frame: Any, request: Request, options: Options) -> None:
+        if not hasattr(type(frame), "mapInArrow") or frame.isStreaming:
+            raise InputError(
+                "Of Spark's objects, only a DataFrame that is not streaming can be evaluated. Call "
+                "to_spark() on a pandas-on-Spark frame, and evaluate a stream in foreachBatch."
+            )
+        super().__init__(Source(lambda _: (), repeatable=False), options)  # no row comes here
+        self._request = request
+        self._names = list(request.select(frame.columns, "the Spark DataFrame"))
+        self._frame = frame.select(*(f"`{name.replace('`', '``')}`" for name in self._names)).toDF(
+            *(f"c{i}" for i in range(len(self._names)))  # mapInArrow trips on a dot in a name
         )
-    names = list(request.select(frame.columns, "the Spark DataFrame"))
-    outcomes = (
-        frame.select(*(f"`{name.replace('`', '``')}`" for name in names))
-        .toDF(*(f"c{i}" for i in range(len(names))))  # mapInArrow trips on a dot in a name
-        .mapInArrow(partial(_outcome, partial(_fold, names, request, options)), _OUTCOME)
-        .repartition(1)  # unlike coalesce, it leaves the folding parallel
-        .mapInArrow(partial(_outcome, partial(_merge, options)), _OUTCOME)
-        .collect()
-    )
-    return _state_of(outcomes[0].asDict()) if outcomes else State.empty(options)
+
+    def run(self, work: Work[M]) -> M:
+        fold = partial(_fold, work, self._names, self._request, self.options)
+        rows = (
+            self._frame.mapInArrow(partial(_outcome, fold), _OUTCOME)
+            .repartition(1)  # unlike coalesce, it leaves the folding parallel
+            .mapInArrow(partial(_outcome, partial(_merge, self.options)), _OUTCOME)
+            .collect()
+        )
+        result, self.labels = received(bytes(rows[0].outcome)) if rows else (None, Labels())
+        return work(LabelReader(self.options)).result() if result is None else result
 
 
-def _outcome(work: Callable[[Batches], State], batches: Batches) -> Batches:
-    outcome: dict[str, Any] = {"origin": _origin()}
-    try:
-        outcome["state"] = to_bytes(work(batches))
-    except InputError as error:
-        outcome["error"] = str(error)
-    yield pa.RecordBatch.from_pylist([outcome], _OUTCOME_SCHEMA)
-
-
-def _state_of(outcome: dict[str, Any]) -> State:
-    if outcome["error"] is not None:
-        raise InputError(outcome["error"])
-    return from_bytes(bytes(outcome["state"]))
+def _outcome(task: Callable[[Batches], tuple[Any, Labels]], batches: Batches) -> Batches:
+    with at_most(1):  # Spark gives a task one core
+        outcome = outcome_of(partial(task, batches))
+    yield pa.record_batch({"origin": [_origin()], "outcome": [outcome]})
 
 
 def _origin() -> str:
     return f"the Spark DataFrame, partition {TaskContext.get().partitionId()}"
 
 
-def _fold(names: list[str], request: Request, options: Options, batches: Batches) -> State:
+def _fold(
+    work: Work[M], names: list[str], request: Request, options: Options, batches: Batches
+) -> tuple[M, Labels]:
     def pieces(threads: int) -> Iterator[Piece]:
         row = 0
-        for batch in _joined(batches):
+        # Spark's batches are small, and their size is the user's setting.
+        for batch in map(pa.concat_batches, gathered(batches, type, BATCH_ROWS)):
             yield from Table(batch.rename_columns(names), request, _origin()).pieces(row)
             row += len(batch)
 
-    return fold_source(Source(pieces, repeatable=False), request, options, threads=1)
+    runner = Runner(Source(pieces, repeatable=False), options)
+    return runner.run(work), runner.labels
 
 
-def _joined(batches: Batches) -> Batches:
-    """Spark's batches are small, and their size is the user's setting."""
-    held, rows = [], 0
-    for batch in batches:
-        held.append(batch)
-        rows += len(batch)
-        if rows >= BATCH_ROWS // 2:
-            yield pa.concat_batches(held)
-            held, rows = [], 0
-    if held:
-        yield pa.concat_batches(held)
+def _merge(options: Options, batches: Batches) -> tuple[Any, Labels]:
+    seen = Labels()
 
-
-def _merge(options: Options, batches: Batches) -> State:
-    def states() -> Iterator[State]:
-        labels = Labels()
-        for outcome in chain.from_iterable(batch.to_pylist() for batch in batches):
-            state = _state_of(outcome)
+    def results() -> Iterator[Any]:
+        nonlocal seen
+        for row in (row for batch in batches for row in batch.to_pylist()):
+            result, labels = received(row["outcome"])
             try:
-                for label in (state.labels.positive, state.labels.negative):
-                    labels, _ = labels.admit(label, options)
+                for label in (labels.positive, labels.negative):
+                    seen, _ = seen.admit(label, options)
             except InputError as error:
-                raise RowLocation(outcome["origin"]).error(
-                    options.label, CellError(str(error))
-                ) from None
-            yield state
+                cell = CellError(str(error), **error.suggested)
+                raise RowLocation(row["origin"]).error(options.label, cell) from None
+            yield result
 
-    return merge_states(chain([State.empty(options)], states()))
+    first = next(rest := results(), None)
+    return (None if first is None else merge_all(chain([first], rest))), seen

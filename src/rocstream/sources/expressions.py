@@ -1,6 +1,5 @@
 """Evaluates pyarrow expressions on batches whose text columns may stand for other types."""
 
-import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import islice, product
@@ -13,7 +12,7 @@ from rocstream.columns.batch import RowLocation
 from rocstream.columns.buffers import as_text, failing_row, is_text, plain, wrap
 from rocstream.columns.numbers import parse_numbers
 from rocstream.errors import CellError, InputError, printable, quote
-from rocstream.sources.names import mentioned
+from rocstream.sources.expression_text import mentioned, ordered_pairs, picks_by_position
 
 # What text may stand for. The expression decides, by what it can be applied to.
 _ORDERED = (pa.float64(), pa.timestamp("us"), pa.timestamp("us", "UTC"))
@@ -31,7 +30,7 @@ class Formula:
     """
 
     def __init__(self, expression: Any, schema: pa.Schema, untyped: Sequence[str]) -> None:
-        if "FieldPath(" in str(expression):
+        if picks_by_position(expression):
             raise InputError(
                 f"{quote(str(expression))} picks a column by its position. Use the column's name."
             )
@@ -63,7 +62,7 @@ class Formula:
         if name not in self._untyped:
             return (_AS_TEXT, *_ORDERED)
         # Two columns could also be ordered as text, so one bad cell would put 10 before 9.
-        pairs = re.findall(r"\(([^()\"]+) [<>]=? ([^()\"]+)\)", str(self._expression))
+        pairs = ordered_pairs(self._expression)
         if any(name in pair and set(pair) <= set(self._untyped) for pair in pairs):
             return _ORDERED
         return (*_ORDERED, _AS_TEXT, pa.bool_())

@@ -14,13 +14,9 @@ from pyarrow import fs
 
 from rocstream.columns.batch import file_errors
 from rocstream.errors import InputError, printable
+from rocstream.sources.formats import FORMATS, PARQUET, Format
 
-FORMATS = {
-    **dict.fromkeys(("parquet", "pq", "parq"), "Parquet"),
-    **dict.fromkeys(("arrow", "arrows", "feather", "ipc"), "Arrow"),
-    **dict.fromkeys(("csv", "tsv", "tab"), "CSV"),
-    **dict.fromkeys(("jsonl", "ndjson", "json"), "JSON Lines"),
-}
+_BY_ENDING = {ending: kind for kind in FORMATS for ending in kind.endings}
 # Some cannot be read, but are known so that their files are refused and not passed over.
 _COMPRESSIONS = {"gz": "gzip", "zst": "zstd"} | {
     name: name for name in ("gzip", "bz2", "zstd", "lz4", "xz", "zip", "snappy", "deflate", "br")
@@ -48,7 +44,7 @@ class File:
     modified: int | None = None  # in nanoseconds
     partition: dict[str, pa.Array] = field(default_factory=dict)
     row_groups: Sequence[int] | None = None
-    format: str | None = None  # None where the name does not tell
+    format: Format | None = None  # None where the name does not tell
 
     @property
     def is_local(self) -> bool:
@@ -56,7 +52,7 @@ class File:
 
     @property
     def is_pipe(self) -> bool:
-        return self.size is None and self.format != "Parquet"
+        return self.size is None and self.format != PARQUET
 
     @property
     def compression(self) -> str | None:
@@ -90,7 +86,7 @@ def list_files(
         if required and not found:
             raise InputError(
                 f"No data file matches {printable(shown)}. Check the path. In a folder, files "
-                f"must end in one of .{', .'.join(FORMATS)} and not start with _ or a dot."
+                f"must end in one of .{', .'.join(_BY_ENDING)} and not start with _ or a dot."
             )
         for info in found:
             identity = path = info.path
@@ -137,9 +133,9 @@ def _local() -> Any:
     return fs.LocalFileSystem()
 
 
-def _format(path: str) -> str | None:
+def _format(path: str) -> Format | None:
     rest, _, ending = path.lower().rpartition(".")
-    return FORMATS.get(rest.rpartition(".")[2] if ending in _COMPRESSIONS else ending)
+    return _BY_ENDING.get(rest.rpartition(".")[2] if ending in _COMPRESSIONS else ending)
 
 
 def _expand(system: Any, path: str) -> Iterator[Any]:
@@ -193,7 +189,7 @@ def _walk(system: Any, folder: str) -> list[Any]:
         if child.is_file and _format(child.path) and not _HIDDEN.search(child.path[len(folder) :])
     ]
     # Beside Parquet or Arrow files, a .json file is a description of them.
-    if any(_format(child.path) in ("Parquet", "Arrow") for child in found):
+    if any((kind := _format(child.path)) and not kind.is_text for child in found):
         return [child for child in found if not child.path.endswith(".json")]
     return found
 

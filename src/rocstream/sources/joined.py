@@ -7,10 +7,7 @@ from itertools import accumulate
 
 import pyarrow as pa
 
-from rocstream.columns.batch import Batch, RowLocation
-
-# With this many rows, the cost of handling a batch no longer matters.
-_ENOUGH_ROWS = 1 << 15
+from rocstream.columns.batch import Batch, RowLocation, gathered
 
 
 @dataclass(slots=True)
@@ -20,23 +17,15 @@ class _JoinedLocation(RowLocation):
     def __call__(self, row: int | None) -> str:
         if row is None:
             return self.parts[0].location(None)
-        starts = list(accumulate((part.n_rows for part in self.parts), initial=0))
+        starts = list(accumulate((len(part) for part in self.parts), initial=0))
         index = bisect_right(starts, row) - 1
         return self.parts[index].location(row - starts[index])
 
 
 def joined(batches: Iterable[Batch]) -> Iterator[Batch]:
     """The same rows in the same order, with small neighbours of the same types as one batch."""
-    held: list[Batch] = []
-    held_layout, n_rows = None, 0
-    for batch in batches:
-        layout, size = (batch.decimal, [c.type for c in batch.columns.values()]), batch.n_rows
-        if held and (layout != held_layout or n_rows + size > _ENOUGH_ROWS):
-            yield from _join(held)
-            held, n_rows = [], 0
-        held.append(batch)
-        held_layout, n_rows = layout, n_rows + size
-    yield from _join(held)
+    for run in gathered(batches, lambda b: (b.decimal, [c.type for c in b.columns.values()])):
+        yield from _join(run)
 
 
 def _join(parts: list[Batch]) -> list[Batch]:

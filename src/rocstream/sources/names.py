@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from typing import Any
 
 import pyarrow as pa
 
@@ -54,13 +53,3 @@ def find_path(
     kind = fields.field(column).type
     inside = kind if pa.types.is_struct(kind) else pa.struct([])
     return (column, *find_path(rest, inside, f"{origin}, column {quote(column)},", use))
-
-
-def mentioned(expression: Any, names: Sequence[str]) -> list[str]:
-    """The columns that an expression may refer to. pyarrow tells only through its text."""
-    text = re.sub(r'"(?:[^"\\]|\\.)*"', "", str(expression))
-    return [
-        name
-        for name in names
-        if name and name in text and re.search(rf"(?<!\w){re.escape(name)}(?!\w)", text)
-    ]

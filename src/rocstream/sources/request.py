@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from rocstream.columns.batch import Batch, RowLocation
+from rocstream.columns.batch import Batch, RowLocation, by_role
 from rocstream.columns.buffers import compute, plain, values, wrap
 from rocstream.errors import InputError, quote
-from rocstream.options import ROLES, Options
+from rocstream.options import ROLES, Options, is_expression
 from rocstream.sources import names as naming
 from rocstream.sources.conditions import Condition
+from rocstream.sources.expression_text import mentioned
 from rocstream.sources.expressions import Formula
 
 # The values of a file's partition keys, each as an array of one.
@@ -20,10 +21,6 @@ Partition = Mapping[str, pa.Array]
 NO_PARTITION: Partition = {}
 # The uses of a column that no role or condition names.
 EXPRESSION, ROW_COUNT = "an expression", "the row count"
-
-
-def by_role(index: int) -> str:
-    return f"by:{index}"
 
 
 @dataclass(eq=False)
@@ -60,7 +57,7 @@ class Request:
         """The columns that expressions refer to."""
         parts = (*self.columns.values(), *self.filters)
         expressions = [part for part in parts if type(part) not in (str, Condition)]
-        return [name for part in expressions for name in naming.mentioned(part, names)]
+        return [name for part in expressions for name in mentioned(part, names)]
 
     def select(
         self, names: Sequence[str], origin: str, partition: Partition = NO_PARTITION
@@ -191,7 +188,7 @@ def _filterable(column: pa.Array) -> pa.Array:
 def _filters(given: Any) -> tuple[Any, ...]:
     parts = [] if given is None else given if isinstance(given, list | tuple) else [given]
     for part in parts:
-        if not isinstance(part, str) and type(part).__name__ != "Expression":
+        if not isinstance(part, str) and not is_expression(part):
             raise InputError(
                 'filter must be a pyarrow.compute expression or text such as "country == DE", '
                 f"not {quote(part)}."

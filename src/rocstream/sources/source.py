@@ -2,9 +2,9 @@
 
 import codecs
 import os
+import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache
 from itertools import chain, islice
 from typing import Any
 
@@ -14,7 +14,7 @@ from rocstream.columns.batch import BATCH_ROWS, Batch, Piece, file_errors
 from rocstream.errors import InputError
 from rocstream.sources import frames
 from rocstream.sources.files import File, list_files
-from rocstream.sources.formats import ipc
+from rocstream.sources.formats import ARROW, CSV, FORMATS, PARQUET, Format
 from rocstream.sources.formats.blocks import not_supported, open_bytes
 from rocstream.sources.joined import joined
 from rocstream.sources.request import Request
@@ -39,7 +39,7 @@ class Source:
     @property
     def size(self) -> int | None:
         """What the batches' progress adds up to, where that is known."""
-        known = all(f.size and not f.compression and f.format != "Arrow" for f in self.files)
+        known = all(f.size and not f.compression and f.format != ARROW for f in self.files)
         return sum(file.size or 0 for file in self.files) if known and self.files else None
 
 
@@ -50,14 +50,15 @@ def open_source(source: Any, request: Request, filesystem: Any = None) -> Source
     paths = [source] if isinstance(source, _PATH) else source
     if isinstance(paths, list | tuple) and paths and all(isinstance(p, _PATH) for p in paths):
         named = [path for path in paths if path != STANDARD_INPUT]
-        piped = [File(None, STANDARD_INPUT, "standard input", None, format="CSV")]
+        piped = [File(None, STANDARD_INPUT, "standard input", None, format=CSV)]
         return file_source(
             list_files(named, filesystem) + piped[: len(paths) - len(named)], request
         )
-    if type(source).__module__.startswith("pyarrow._dataset") and hasattr(source, "to_batches"):
+    dataset = sys.modules.get("pyarrow.dataset")  # whoever made one has paid for the import
+    if dataset and isinstance(source, dataset.Dataset | dataset.Scanner | dataset.Fragment):
         return _dataset_source(source, request)
     if frames.library(source) == "pyspark":
-        raise InputError("Only evaluate_stream takes a Spark DataFrame, and folds it on Spark.")
+        raise InputError("Only evaluate_stream and compare take a Spark DataFrame.")
     if (stream := frames.stream_of(source, request)) is not None:
         return Source(lambda _: _table_pieces(stream, request), False)
     if (
@@ -89,9 +90,7 @@ def file_source(files: Sequence[File], request: Request) -> Source:
 
     def pieces(threads: int) -> Iterator[Piece]:
         # Opening a tiny file is nearly all Python, in which threads only hold each other up.
-        tiny = all(
-            f.is_local and f.format == "Parquet" and 0 < (f.size or 0) < _TINY for f in files
-        )
+        tiny = all(f.is_local and f.format == PARQUET and 0 < (f.size or 0) < _TINY for f in files)
         for run in [list(files)] if tiny and files else _runs(files):
             # A file is shared out only where it would hold up the rest.
             if len(run) > 1:
@@ -137,36 +136,17 @@ def _runs(files: Sequence[File]) -> Iterator[list[File]]:
 
 
 def _file_pieces(file: File, request: Request) -> Iterator[Piece]:
-    return _reader(file.format or _format_by_content(file))(file, request)
+    yield from (file.format or _format_by_content(file)).pieces(file, request)
 
 
-@cache
-def _reader(kind: str) -> Callable[[File, Request], Iterator[Piece]]:
-    """Each is imported when it is needed, since pyarrow's readers are slow to load."""
-    if kind == "Parquet":
-        from rocstream.sources.formats.parquet import parquet_pieces
-
-        return parquet_pieces
-    if kind == "CSV":
-        from rocstream.sources.formats.delimited import delimited_pieces
-
-        return delimited_pieces
-    if kind == "JSON Lines":
-        from rocstream.sources.formats.json_lines import json_pieces
-
-        return json_pieces
-    return ipc.ipc_pieces
-
-
-def _format_by_content(file: File) -> str:
+def _format_by_content(file: File) -> Format:
     if file.is_pipe:
-        return "CSV"
+        return CSV
     with file_errors(file.name, "data"), open_bytes(file) as stream:
         start = stream.read(64).removeprefix(codecs.BOM_UTF8).lstrip()
     if start.startswith((b"PK\3\4", b"\x1f\x8b", b"\xd0\xcf\x11\xe0", b"ORC\n", b"Obj\1")):
         raise not_supported(file)
-    starts = {b"PAR1": "Parquet", ipc.MAGIC: "Arrow", b"\xff" * 4: "Arrow", b"{": "JSON Lines"}
-    return next((kind for magic, kind in starts.items() if start.startswith(magic)), "CSV")
+    return next((kind for kind in FORMATS if start.startswith(kind.magic)), CSV)
 
 
 def _table_pieces(tables: Iterable[Any], request: Request) -> Iterator[Piece]:
@@ -199,7 +179,11 @@ def _dataset_source(source: Any, request: Request) -> Source:
     def pieces(threads: int) -> Iterator[Piece]:
         with file_errors("the dataset", "a dataset"):
             batches = source.to_batches(
-                columns=columns, batch_size=BATCH_ROWS, batch_readahead=1, fragment_readahead=1
+                columns=columns,
+                batch_size=BATCH_ROWS,
+                batch_readahead=1,
+                fragment_readahead=1,
+                use_threads=threads > 1,
             )
             yield from _table_pieces(batches, request)
 
@@ -230,7 +214,7 @@ def _parquet_files(source: Any, dataset: Any) -> list[File] | None:
         with file_errors(fragment.path, "Parquet"):
             groups = [group.id for group in fragment.row_groups]
         path = fragment.path
-        file = File(fragment.filesystem, path, path, None, None, partition, groups, "Parquet")
+        file = File(fragment.filesystem, path, path, None, None, partition, groups, PARQUET)
         files[path, *groups] = file
     return list(files.values())
 

@@ -1,29 +1,27 @@
-"""The saved format, which docs/saving.md describes. It holds numbers and JSON, never a pickle."""
+"""The container of saved results, which docs/saving.md describes: JSON and numbers, no pickle."""
 
 import json
+import math
 import os
 import struct
-import uuid
 import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from datetime import date, datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 import pyarrow as pa
 
-from rocstream.errors import InputError, RocstreamError
+from rocstream.errors import InputError
 from rocstream.kernels.jit import Array
-from rocstream.options import Options
-from rocstream.state.groups import Groups
-from rocstream.state.histograms import Histograms
-from rocstream.state.labels import Labels
-from rocstream.state.slices import Slices
-from rocstream.state.state import State
+from rocstream.state.replace import replacing
 
-VERSION = 1
+T = TypeVar("T")
+# What JSON holds, and also times and float arrays.
+Document: TypeAlias = dict[str, Any]
+
+VERSION = 2
 _MAGIC = b"ROCSTREAM\n"
 # The version, then the CRC-32 of all that follows it.
 _PREFIX = struct.Struct(f"<{len(_MAGIC)}sII")
@@ -32,26 +30,24 @@ _SIZES = struct.Struct("<QQ")
 _TIMES: dict[str, Any] = {"datetime": datetime, "date": date}
 
 
-def to_bytes(state: State) -> bytes:
-    arrays = _arrays(state.overall) + (_arrays(state.slices.groups) if state.slices else [])
-    header = {
-        "options": state.options.to_dict(),
-        "labels": [state.labels.negative, state.labels.positive],
-        "precision": state.float_type,
-        "weighted": state.weighted,
-        "n_files": state.n_files,
-        "exact_areas": state.exact_areas,
-        "slice_keys": state.slices.keys if state.slices else None,
-        "shapes": [array.shape for array in arrays],
-    }
-    text = json.dumps(header, default=lambda time: {type(time).__name__: time.isoformat()}).encode()
-    # Column by column, like values lie together and compress well.
-    plain = b"".join([text, *(array.astype("<f8", copy=False).tobytes("F") for array in arrays)])
+def pack(document: Document) -> bytes:
+    arrays: list[bytes] = []
+
+    def tagged(value: Any) -> dict[str, Any]:
+        if not isinstance(value, np.ndarray):
+            return {type(value).__name__: value.isoformat()}
+        # Column by column, like values lie together and compress well.
+        arrays.append(value.astype("<f8", copy=False).tobytes("F"))
+        return {"array": value.shape}
+
+    text = json.dumps(document, default=tagged).encode()
+    plain = b"".join([text, *arrays])
     body = _SIZES.pack(len(text), len(plain)) + pa.compress(plain, "zstd", asbytes=True)
     return bytes(_PREFIX.pack(_MAGIC, VERSION, zlib.crc32(body)) + body)
 
 
-def from_bytes(data: bytes, name: str = "The saved evaluation") -> State:
+def unpack(data: bytes, name: str, restore: Callable[[Document], T]) -> T:
+    """What `restore` makes of the document, in the form of today's version."""
     if not data or not _MAGIC.startswith(data[: len(_MAGIC)]):
         raise InputError(f"{name} is not a saved evaluation. Pass a file that save() wrote.")
     damaged = InputError(f"{name} is damaged or cut short. Restore it, or evaluate the data again.")
@@ -67,89 +63,51 @@ def from_bytes(data: bytes, name: str = "The saved evaluation") -> State:
     if version < 1 or zlib.crc32(body) != checksum:
         raise damaged
     try:
-        return _parse(body)
-    except (ValueError, KeyError, TypeError, OSError, MemoryError) as error:
+        return restore(_parse(body, version))
+    except (ValueError, LookupError, TypeError, OSError, MemoryError) as error:
         raise damaged from error
 
 
-def save(state: State, path: str | os.PathLike[str]) -> None:
+def write(document: Document, path: str | os.PathLike[str]) -> None:
     with replacing(path) as scratch:
-        scratch.write_bytes(to_bytes(state))
+        scratch.write_bytes(pack(document))
 
 
-def load(path: str | os.PathLike[str]) -> State:
+def read(path: str | os.PathLike[str], restore: Callable[[Document], T]) -> T:
     try:
         with open(Path(path).expanduser(), "rb") as file:
             start = file.read(len(_MAGIC))
             data = start + file.read() if start == _MAGIC else start
     except OSError as error:
         raise InputError(f"Cannot read {os.fspath(path)}: {error.strerror}.") from error
-    return from_bytes(data, os.fspath(path))
+    return unpack(data, os.fspath(path), restore)
 
 
-@contextmanager
-def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
-    """A file to write, which then replaces `path` in one step, or leaves it as it was."""
-    target = Path(path).expanduser().resolve()
-    scratch = target.with_name(f".{uuid.uuid4().hex}{target.suffix}")
-    try:
-        if target.exists() and not target.is_file():  # a pipe or a device cannot be replaced
-            yield target
-            return
-        yield scratch
-        with open(scratch, "r+b") as file:
-            os.fsync(file.fileno())
-        if target.exists():
-            scratch.chmod(target.stat().st_mode)
-        scratch.replace(target)
-    except OSError as error:
-        reason = os.strerror(error.errno) if error.errno else error
-        raise RocstreamError(f"Cannot write {os.fspath(path)}: {reason}.") from error
-    finally:
-        if os.path.exists(scratch):
-            scratch.unlink()
-
-
-def _arrays(groups: Groups) -> list[Array]:
-    histograms = groups.histograms
-    bins = np.concatenate([histograms.bins[:0], *map(histograms.__getitem__, range(len(groups)))])
-    shapes = np.column_stack([histograms.sizes, histograms.grains])
-    return [groups.sums, groups.extents, shapes, bins]
-
-
-def _groups(sums: Array, extents: Array, shapes: Array, bins: Array) -> Groups:
-    sizes, grains = shapes.astype(np.int64).T
-    # The kernels trust these numbers.
-    fits = (shapes >= 0).all() and sizes.sum() == len(bins) and (grains <= 64).all()
-    if not fits or bins.shape[1] not in (4, 6) or not len(sums) == len(extents) == len(sizes):
-        raise ValueError("the arrays do not agree")
-    stops = sizes.cumsum()
-    return Groups(sums, extents, Histograms(bins, np.column_stack([stops - sizes, stops, grains])))
-
-
-def _time(tagged: dict[str, Any]) -> Any:
-    if len(tagged) == 1 and (kind := next(iter(tagged))) in _TIMES:
-        return _TIMES[kind].fromisoformat(tagged[kind])
-    return tagged
-
-
-def _parse(body: memoryview) -> State:
+def _parse(body: memoryview, version: int) -> Document:
     offset, size = _SIZES.unpack_from(body)
     plain = pa.decompress(body[_SIZES.size :], size, "zstd", asbytes=True)
-    header = json.loads(plain[:offset], object_hook=_time)
-    arrays = []
-    for n_rows, n_columns in header["shapes"]:
-        flat = np.frombuffer(plain, "<f8", n_rows * n_columns, offset)
-        arrays.append(np.array(flat.reshape(n_columns, n_rows).T, np.float64, order="C"))
+
+    def next_array(shape: list[int]) -> Array:
+        nonlocal offset
+        flat = np.frombuffer(plain, "<f8", math.prod(shape), offset)
         offset += flat.nbytes
-    keys, areas = header["slice_keys"], header["exact_areas"]
-    return State(
-        Options.from_dict(header["options"]),
-        _groups(*arrays[:4]),
-        None if keys is None else Slices([tuple(key) for key in keys], _groups(*arrays[4:])),
-        Labels(*header["labels"]),
-        header["precision"],
-        header["weighted"],
-        header["n_files"],
-        areas and tuple(areas),
-    )
+        return np.array(flat.reshape(shape, order="F"), np.float64, order="C")
+
+    def untagged(entries: dict[str, Any]) -> Any:
+        if len(entries) != 1:
+            return entries
+        ((tag, value),) = entries.items()
+        if tag in _TIMES:
+            return _TIMES[tag].fromisoformat(value)
+        return next_array(value) if tag == "array" else entries
+
+    document: Document = json.loads(plain[:offset], object_hook=untagged)
+    if version == 1:
+        arrays = [next_array(shape) for shape in document["shapes"]]
+        overall, slices = (
+            dict(zip(("sums", "extents", "shapes", "bins"), part, strict=False))
+            for part in (arrays[:4], arrays[4:])
+        )
+        document["overall"] = overall | {"exact_areas": document["exact_areas"]}
+        document["slices"], document["float_type"] = slices, document["precision"]
+    return document

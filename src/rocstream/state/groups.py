@@ -1,7 +1,7 @@
 """All that is kept about groups of rows: their sums, their score range and their histograms."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -25,6 +25,7 @@ class Groups:
     sums: Array  # as in kernels.layout
     extents: Array  # the lowest and the highest score
     source: Histograms | Callable[[], Histograms]  # a callable defers work that AUC can do without
+    exact_areas: tuple[float, float] | None = None  # a lone group's AUC and AP, found by a sort
 
     @classmethod
     def empty(cls, n: int, options: Options) -> "Groups":
@@ -37,9 +38,8 @@ class Groups:
     @property
     def strata(self) -> Array:
         """By group and span between thresholds: each class's weight, then its sum of squares."""
-        return self.sums[:, STRATA:].reshape(
-            len(self), (self.sums.shape[1] - STRATA) // 4, STRATUM_WIDTH
-        )
+        n_strata = (self.sums.shape[1] - STRATA) // STRATUM_WIDTH
+        return self.sums[:, STRATA:].reshape(len(self), n_strata, STRATUM_WIDTH)
 
     @property
     def positive_weight(self) -> float:
@@ -66,7 +66,7 @@ class Groups:
         return Groups(sums, np.column_stack([lows, highs]), histograms)
 
     def coarsened(self, max_bins: int) -> "Groups":
-        return Groups(self.sums, self.extents, self.histograms.coarsened(max_bins))
+        return replace(self, source=self.histograms.coarsened(max_bins))
 
     def merged_by(self, targets: Array, max_bins: int) -> "Groups":
         """The groups merged by their target, which counts from 0 without gaps."""

@@ -35,7 +35,7 @@ class Labels:
             wider = replace(self, positive=value) if is_positive else replace(self, negative=value)
             if options.positive is not None or wider._explain_themselves():
                 return wider, POSITIVE if is_positive else NEGATIVE
-        raise InputError(self._refusal(value, options))
+        raise self._refusal(value, options)
 
     def merged(self, other: "Labels", options: Options) -> "Labels":
         labels = self
@@ -51,22 +51,25 @@ class Labels:
             return True
         return self.negative in _PARTNERS and self.positive in (None, _PARTNERS[self.negative])
 
-    def _refusal(self, value: Label, options: Options) -> str:
+    def _refusal(self, value: Label, options: Options) -> InputError:
         seen = [quote(label) for label in (self.negative, self.positive) if label is not None]
         unlabelled = f"If it marks unlabelled rows, pass ignore={quote(value)}"
         if len(seen) == 2:
-            return (
+            return InputError(
                 f"the label {quote(value)} is a third value beside {seen[0]} and {seen[1]}. "
-                f"{unlabelled}; otherwise filter or recode the labels."
+                f"{unlabelled}; otherwise filter or recode the labels.",
+                ignore=value,
             )
         if options.positive is not None:
-            return (
+            return InputError(
                 f"the labels {seen[0]} and {quote(value)} both differ from "
                 f"positive={quote(options.positive)}. Name one of the two labels as positive, or "
                 "pass a value that marks unlabelled rows as ignore."
             )
         beside = f" beside {seen[0]}" if seen else ""
-        return (
+        return InputError(
             f"the label {quote(value)}{beside} does not say which class is positive. Name the "
-            f"positive label, as in positive={quote(value)}. {unlabelled}."
+            f"positive label, as in positive={quote(value)}. {unlabelled}.",
+            positive=value,
+            ignore=value,
         )

@@ -4,31 +4,24 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import tzinfo
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from rocstream.columns.rows import SliceKey
 from rocstream.errors import InputError, quote
 from rocstream.kernels.jit import Array
 from rocstream.options import Options
 from rocstream.state.groups import Groups
 
+# One value for each `by` column.
+SliceKey: TypeAlias = tuple[Any, ...]
+
 
 @dataclass(frozen=True, eq=False)
-class Slices:
-    """A group for each key, in the keys' order, with null last."""
+class SliceFinder:
+    """Keys in order, with null last."""
 
     keys: Sequence[SliceKey]
-    groups: Groups
-
-    @classmethod
-    def arrange(cls, keys: Sequence[SliceKey], groups: Groups, max_bins: int) -> "Slices":
-        """Put groups in order, and merge those that have the same key."""
-        keys = _respelt(keys, _mixed_columns(keys))
-        places = _places(keys)
-        targets = np.array([places[key] for key in keys], np.int64)
-        return cls(list(places), groups.merged_by(targets, max_bins))
 
     @cached_property
     def places(self) -> dict[SliceKey, int]:
@@ -44,13 +37,27 @@ class Slices:
     def places_of(self, keys: Sequence[SliceKey]) -> Array:
         """Where each key is, or -1."""
         places, by_text = self.places, self._by_text
-        return np.array(
-            [places[k] if k in places else by_text.get(tuple(map(key_text, k)), -1) for k in keys]
+        found = (
+            places[k] if k in places else by_text.get(tuple(map(key_text, k)), -1) for k in keys
         )
+        return np.fromiter(found, np.int64, len(keys))
 
     @cached_property
     def _by_text(self) -> dict[SliceKey, int]:
         return {tuple(map(key_text, key)): place for key, place in self.places.items()}
+
+
+@dataclass(frozen=True, eq=False)
+class Slices(SliceFinder):
+    """A group for each key."""
+
+    groups: Groups
+
+    @classmethod
+    def arrange(cls, keys: Sequence[SliceKey], groups: Groups, max_bins: int) -> "Slices":
+        """Put groups in order, and merge those that have the same key."""
+        distinct, targets = in_order(keys)
+        return cls(distinct, groups.merged_by(targets, max_bins))
 
     def merged(self, other: "Slices", options: Options, max_bins: int) -> "Slices":
         mixed = _mixed_columns([*self.keys, *other.keys])
@@ -67,6 +74,13 @@ class Slices:
 
         merged = aligned(mine, self.groups).merged(aligned(theirs, other.groups), max_bins)
         return Slices(list(places), merged)
+
+
+def in_order(keys: Sequence[SliceKey]) -> tuple[list[SliceKey], Array]:
+    """The distinct keys in order, and each key's place among them."""
+    keys = _respelt(keys, _mixed_columns(keys))
+    places = _places(keys)
+    return list(places), np.array([places[key] for key in keys], np.int64)
 
 
 def check_slice_count(n_slices: int, options: Options) -> None:

@@ -1,7 +1,8 @@
 """The state of an evaluation, and how states merge."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Protocol, Self, TypeVar
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from rocstream.state.floats import widest
 from rocstream.state.groups import Groups
 from rocstream.state.histograms import UNLIMITED
 from rocstream.state.labels import Labels
-from rocstream.state.slices import Slices
+from rocstream.state.slices import SliceKey, Slices
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,7 +27,6 @@ class State:
     float_type: str | None = None
     weighted: bool = False
     n_files: int = 0
-    exact_areas: tuple[float, float] | None = None  # AUC and AP, where a sort has found them
 
     @classmethod
     def empty(cls, options: Options) -> "State":
@@ -37,18 +37,32 @@ class State:
     def is_empty(self) -> bool:
         return not self.overall.sums[0, :N_CLASSES].any()
 
+    @property
+    def n_bins(self) -> int:
+        """With those of the slices."""
+        sliced = self.slices.groups.histograms.sizes.sum() if self.slices else 0
+        return int(self.overall.histograms.sizes.sum() + sliced)
+
     def slice(self, place: int) -> "State":
         """One slice as a state of its own."""
         assert self.slices is not None
         group = self.slices.groups.take(np.array([place]))
         options = replace(self.options, by=(), edges=None, bins=self.options.slice_bins)
-        return replace(self, options=options, overall=group, slices=None, exact_areas=None)
+        return replace(self, options=options, overall=group, slices=None)
+
+    @property
+    def slice_keys(self) -> Sequence[SliceKey]:
+        return self.slices.keys if self.slices else ()
+
+    def keys_by(self, columns: Sequence[str]) -> list[SliceKey]:
+        """Each slice's values in some of the `by` columns."""
+        kept = [self.options.by.index(column) for column in columns]
+        return [tuple(key[i] for i in kept) for key in self.slice_keys]
 
     def sliced_by(self, columns: tuple[str, ...]) -> "State":
         """This state with its slices merged over the `by` columns that are not in `columns`."""
         assert self.slices is not None
-        kept = [self.options.by.index(column) for column in columns]
-        keys = [tuple(key[i] for i in kept) for key in self.slices.keys]
+        keys = self.keys_by(columns)
         limit = _bin_limit(self.options, self.options.max_slice_bins, self.slices.groups)
         slices = Slices.arrange(keys, self.slices.groups, limit)
         return replace(self, options=replace(self.options, by=columns), slices=slices)
@@ -65,22 +79,31 @@ class State:
             limit = _bin_limit(options, options.max_slice_bins, *groups)
             slices = self.slices.merged(other.slices, options, limit)
         limit = _bin_limit(options, options.max_bins, self.overall, other.overall)
-        areas = self.exact_areas if other.is_empty else other.exact_areas if self.is_empty else None
+        overall = self.overall.merged(other.overall, limit)
+        if self.is_empty or other.is_empty:  # what was known beyond the bins still holds
+            only = other if self.is_empty else self
+            overall = replace(only.overall, source=overall.histograms)
         return State(
             options,
-            self.overall.merged(other.overall, limit),
+            overall,
             slices,
             labels,
             widest(self.float_type, other.float_type),
             self.weighted or other.weighted,
             self.n_files + other.n_files,
-            areas,
         )
 
 
-def merge_states(states: Iterable[State]) -> State:
+class Mergeable(Protocol):
+    def merged(self, other: Self, /) -> Self: ...
+
+
+M = TypeVar("M", bound=Mergeable)
+
+
+def merge_all(states: Iterable[M]) -> M:
     """Merge as a balanced tree, holding only a logarithmic number of states at a time."""
-    stack: list[State] = []
+    stack: list[M] = []
     for seen, state in enumerate(states, 1):
         stack.append(state)
         for _ in range((seen & -seen).bit_length() - 1):

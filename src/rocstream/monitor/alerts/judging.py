@@ -11,7 +11,8 @@ from rocstream.metrics.estimate import Estimate
 from rocstream.monitor.alerts.rules import MISSING, Case, default_rules
 from rocstream.monitor.calendar import now
 from rocstream.monitor.reference import Reference
-from rocstream.monitor.store.database import ALL_TIME, Session
+from rocstream.monitor.store import alerts
+from rocstream.monitor.store.session import ALL_TIME, Session
 
 # The windows whose volumes say what is usual: a week of hourly ones.
 _EARLIER_WINDOWS = 168
@@ -44,7 +45,7 @@ class Alert:
         return f"{self.start:%Y-%m-%d %H:%M %Z}  {self.message}"
 
 
-def stored_alerts(session: Session, condition: str = "TRUE") -> list[Alert]:
+def stored_alerts(session: Session, *, untold: bool = False) -> list[Alert]:
     rules, passed = {rule.text for rule in active_rules(session)}, session.fact("passed", {})
     when = session.settings.calendar.to_datetime
     return [
@@ -60,42 +61,33 @@ def stored_alerts(session: Session, condition: str = "TRUE") -> list[Alert]:
             if rule in rules and passed.get(rule, start) <= start
             else "ended",
         )
-        for start, rule, value, message, fired, withdrawn, _ in session.db.execute(
-            f"SELECT * FROM alerts WHERE {condition} ORDER BY start, rule"
-        )
+        for start, rule, value, message, fired, withdrawn in alerts.records(session, untold=untold)
     ]
 
 
 def take_untold(session: Session) -> list[Alert]:
     """The alerts that no check has returned. Looking at alerts must not rob a job of its own."""
-    untold = stored_alerts(session, "NOT told AND NOT withdrawn")
-    session.db.execute("UPDATE alerts SET told = 1 WHERE NOT told AND NOT withdrawn")
+    untold = stored_alerts(session, untold=True)
+    alerts.mark_told(session)
     return untold
 
 
 def judge(session: Session) -> None:
     """Fire what is due."""
-    db, rules = session.db, active_rules(session)
+    rules = active_rules(session)
     passed: dict[str, int] = session.fact("passed", {})
-    known = {(start, rule) for start, rule in db.execute("SELECT start, rule FROM alerts")}
+    known = {(start, rule) for start, rule, *_ in alerts.records(session)}
     for start, rule, outcomes in _verdicts(session, rules):
         failures = [outcome for outcome in outcomes if not outcome.passed]
         if not failures:
             passed[rule.text] = max(start, passed.get(rule.text, start))
         if (start, rule.text) in known:
-            query = "UPDATE alerts SET withdrawn = ? WHERE start = ? AND rule = ?"
-            db.execute(query, (not failures, start, rule.text))
+            alerts.set_withdrawn(session, start, rule.text, not failures)
         elif failures:
             first, more = failures[0], len(failures) - 1
             message = f"{rule.text}: {first.reason}" if first.reason else str(first)
-            record = (
-                start,
-                rule.text,
-                first.value,
-                message + f", and {more} more" * (more > 0),
-                now(),
-            )
-            db.execute("INSERT INTO alerts VALUES (?, ?, ?, ?, ?, 0, 0)", record)
+            message += f", and {more} more" * (more > 0)
+            alerts.add(session, start, rule.text, first.value, message, now())
     if passed != session.fact("passed", {}):
         session.set_fact("passed", passed)
 
@@ -115,8 +107,7 @@ def note_default_rules(session: Session) -> None:
 
 def _verdicts(session: Session, rules: list[Rule]) -> Iterator[tuple[int, Rule, list[Outcome]]]:
     """The outcomes of each rule on each window that has changed, closed or matured."""
-    settings, query = session.settings, "SELECT start, volume, judged FROM windows ORDER BY start"
-    windows = session.db.execute(query).fetchall()
+    settings, windows = session.settings, session.volumes()
     if not (rules and windows):
         return
     # While no scores come, event time is taken to run on with the clock on the wall.
@@ -138,7 +129,7 @@ def _verdicts(session: Session, rules: list[Rule]) -> Iterator[tuple[int, Rule, 
         for rule in rules:
             if rule.metric != MISSING and (outcomes := case.judge(rule)):
                 yield start, rule, outcomes
-        session.db.execute("UPDATE windows SET judged = ? WHERE start = ?", (stage, start))
+        session.mark_judged(start, stage)
 
 
 def _gaps(
@@ -146,8 +137,10 @@ def _gaps(
 ) -> Iterator[tuple[int, Rule, list[Outcome]]]:
     """A run of windows without rows is judged as one, at its first."""
     calendar, present = session.settings.calendar, set(starts)
-    query = "SELECT start FROM alerts WHERE rule = ? AND NOT withdrawn"
-    filled = present & {start for (start,) in session.db.execute(query, (rule.text,))}
+    standing = (
+        start for start, text, *_, gone in alerts.records(session) if text == rule.text and not gone
+    )
+    filled = present.intersection(standing)
     for start in (*filled, *[start for start in starts if start <= due][-1:]):
         yield start, rule, [rule.judge(Estimate(0))]
     over = calendar.start_of(due)

@@ -7,17 +7,16 @@ from functools import cached_property
 
 from rocstream import gates
 from rocstream.errors import InputError, choose, quote
-from rocstream.gates import Outcome, Rule, Uncertain
+from rocstream.gates import Outcome, Rule
 from rocstream.inference import drift
 from rocstream.inference.intervals import interval
 from rocstream.metrics import measures, thresholds
-from rocstream.metrics.estimate import Estimate
+from rocstream.metrics.estimate import Estimate, Interval
+from rocstream.metrics.grouped import ROW_COUNTS
 from rocstream.metrics.view import View
-from rocstream.monitor.history import AT_THRESHOLD
-from rocstream.monitor.reference import LABEL_FREE, Reference
+from rocstream.monitor.reference import Reference
 from rocstream.monitor.window import Window
 from rocstream.options import Options
-from rocstream.present.tables import ROW_COUNTS, row_counts
 from rocstream.present.wording import number
 
 # Every window is another chance of a false alarm, so intervals are far wider than a gate's.
@@ -48,7 +47,7 @@ def parse_rules(texts: Iterable[str], options: Options) -> list[Rule]:
     for rule in parsed:
         sliced, name = rule.min_positives is not None, quote(rule.text)
         choose("metric", rule.metric, [*_OWN, *measures.MEASURES, *ROW_COUNTS])
-        if sliced and (not options.by or rule.difference or rule.metric in (*_OWN, *LABEL_FREE)):
+        if sliced and (not options.by or rule.difference or not _needs_labels(rule.metric)):
             raise InputError(
                 f"The rule {name} cannot be judged in every slice. That takes a measure of "
                 "labelled rows, without difference, and a store that was made with by."
@@ -91,32 +90,31 @@ class Case:
         if rule.metric in _OWN:
             found = self._own(rule)
             return [] if found is None else [self._explained(rule, found)]
-        free = rule.metric in LABEL_FREE
+        free = not _needs_labels(rule.metric)
         view = self._scores.view if free else self._known
         # Without one positive, a mature window is likelier to lack its labels than to have none.
         if not (free or (self.mature and (view.weights[1] or rule.metric.startswith("n_")))):
             return []
         if not rule.difference:
 
-            def measure(place: int | None, level: float) -> Estimate | Uncertain:
-                part = view if place is None else View(view.state.slice(place))
+            def measure(place: int | None, level: float) -> Estimate | Interval:
+                part = view if place is None else view.slice(place)
                 stricter = 1 - (1 - level) * (1 - LEVEL) / (1 - gates.LEVEL)
                 return gates.measured(part, rule, stricter)
 
-            return gates.outcomes(view.state, rule, measure)
-        counts = row_counts(view.sums)
-        scarce = min(counts["n_positive"], counts["n_negative"]) < FEWEST_OF_A_CLASS
+            return gates.outcomes(view, rule, measure)
+        scarce = min(view.count("n_positive"), view.count("n_negative")) < FEWEST_OF_A_CLASS
         if self.reference is None or (scarce and not free):
             return []
         parameters = dict(rule.parameters)
-        if rule.metric in AT_THRESHOLD and "threshold" not in parameters:
+        if measures.MEASURES[rule.metric].at_threshold and "threshold" not in parameters:
             parameters["threshold"] = thresholds.default_threshold(view)  # not the reference's
         now = interval(view, rule.metric, LEVEL, **parameters)
         then = self.reference.interval(rule.metric, LEVEL, **parameters)
         outcome = rule.judge(drift.difference(now, then))
         return [replace(outcome, reason=_against(rule.metric, now.value, then.value))]
 
-    def _own(self, rule: Rule) -> Estimate | Uncertain | None:
+    def _own(self, rule: Rule) -> Estimate | Interval | None:
         if rule.metric == "volume":
             return Estimate(self.window.volume)
         if rule.metric == "volume_ratio":
@@ -128,7 +126,7 @@ class Case:
             return drift.flag_rate_ratio(*pair, LEVEL, **rule.parameters)
         return (drift.psi if rule.metric == "psi" else drift.ks_change)(*pair, LEVEL)
 
-    def _explained(self, rule: Rule, found: Estimate | Uncertain) -> Outcome:
+    def _explained(self, rule: Rule, found: Estimate | Interval) -> Outcome:
         """An outcome that tells what was measured, and not just the end of its interval."""
         outcome, value = rule.judge(found), found if isinstance(found, Estimate) else found.value
         if outcome.passed or math.isnan(value) or rule.metric == "volume":
@@ -149,6 +147,10 @@ class Case:
     @cached_property
     def _known(self) -> View:
         return View(self.window.known)
+
+
+def _needs_labels(metric: str) -> bool:
+    return metric in ROW_COUNTS or (metric not in _OWN and measures.MEASURES[metric].needs_labels)
 
 
 def _against(metric: str, now: float, then: float) -> str:

@@ -2,7 +2,8 @@
 
 from collections import Counter
 from dataclasses import replace
-from typing import Any, Protocol
+from functools import partial
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -14,17 +15,18 @@ from rocstream.monitor.calendar import now
 from rocstream.monitor.intake.folding import WindowAccumulator
 from rocstream.monitor.intake.footers import parquet_source
 from rocstream.monitor.intake.joining import Joiner
-from rocstream.monitor.intake.scores import ScoreChecker, ScoreRequest, read
+from rocstream.monitor.intake.scores import ScoreChecker, ScoreRequest
 from rocstream.monitor.settings import Settings
-from rocstream.monitor.store.database import ALL_TIME, Session
+from rocstream.monitor.store.session import ALL_TIME, Session
 from rocstream.monitor.window import Window
 from rocstream.options import canonical_label
-from rocstream.run.local import run
+from rocstream.run.runner import Runner
 from rocstream.sources.files import File
+from rocstream.sources.formats import JSON_LINES, PARQUET
 from rocstream.sources.request import Request
 from rocstream.sources.source import Source, file_source
 from rocstream.state.labels import Labels
-from rocstream.threads import thread_count
+from rocstream.threads import at_most
 
 # From this many bytes, a second look at a file's footer can pay.
 _LARGE_FILE = 1 << 20
@@ -52,28 +54,21 @@ class ScoreFeed:
         return ScoreRequest.of_monitor(self._settings)
 
     def open(self, file: File) -> Source:
-        request = replace(self.request(), sparse=file.format == "JSON Lines")
-        if file.format == "Parquet" and (file.size or 0) > _LARGE_FILE:
+        request = replace(self.request(), sparse=file.format == JSON_LINES)
+        if file.format == PARQUET and (file.size or 0) > _LARGE_FILE:
             return parquet_source(file, request, self._settings)
         return file_source([file], request)
 
     def add(self, session: Session, source: Source) -> Counter[str]:
         settings = self._settings
-        labels = LabelReader(settings.options, session.labels)
         joiner = Joiner(session) if settings.id else None
-        threads = 1 if joiner else thread_count(None)
-        workers = run(source, lambda: _Worker(settings, labels, joiner), threads)
-        windows: dict[int, Window] = {}
-        counts = Counter[str]()
-        for worker in workers:
-            counts += worker.counts
-            for start, window in worker.windows.items():
-                windows[start] = windows[start].merged(window) if start in windows else window
+        runner = Runner(source, settings.options, labels=session.labels)
+        with at_most(1 if joiner else None):  # a connection belongs to its thread
+            windows, counts, newest = runner.run(partial(_Windowing, settings, joiner))
         session.add_windows(windows)
-        session.labels = labels.seen
+        session.labels = runner.labels
         if windows:
-            newest = max(session.fact("newest", ALL_TIME[0]), *(w.newest for w in workers))
-            session.set_fact("newest", newest)
+            session.set_fact("newest", max(session.fact("newest", newest), newest))
             session.set_fact("scores_arrived", now())
         if joiner:
             joiner.finish()
@@ -81,26 +76,38 @@ class ScoreFeed:
         return counts
 
 
-class _Worker:
-    def __init__(self, settings: Settings, labels: LabelReader, joiner: Joiner | None) -> None:
-        self.counts, self.newest = Counter[str](), ALL_TIME[0]
-        self.windows: dict[int, Window] = {}
+class _Windowed(NamedTuple):
+    windows: dict[int, Window]
+    counts: Counter[str]
+    newest: int
+
+    def merged(self, other: "_Windowed") -> "_Windowed":
+        both = self.windows.keys() & other.windows.keys()
+        shared = {start: self.windows[start].merged(other.windows[start]) for start in both}
+        windows = self.windows | other.windows | shared
+        return _Windowed(windows, self.counts + other.counts, max(self.newest, other.newest))
+
+
+class _Windowing:
+    """One thread's share of a pass over scores."""
+
+    def __init__(self, settings: Settings, joiner: Joiner | None, labels: LabelReader) -> None:
+        self._counts, self._newest = Counter[str](), ALL_TIME[0]
         self._checker, self._joiner = ScoreChecker(settings, labels), joiner
-        self._folder = WindowAccumulator(settings.options)
+        self._accumulator = WindowAccumulator(settings.options)
 
     def add(self, batch: Batch) -> None:
-        if not batch.n_rows:
+        if not len(batch):
             return
         scored = self._checker.check(batch)
         rows, labels, placed = self._joiner.admit(batch, scored) if self._joiner else scored
-        self._folder.add(rows, labels, placed)
-        self.newest = max(self.newest, placed.newest)
+        self._accumulator.add(rows, labels, placed)
+        self._newest = max(self._newest, placed.newest)
         n_labelled = 0 if labels is None else int(np.count_nonzero(labels <= POSITIVE))
-        self.counts.update(n_read=batch.n_rows, n_added=len(rows), n_labelled=n_labelled)
+        self._counts.update(n_read=len(batch), n_added=len(rows), n_labelled=n_labelled)
 
-    def result(self) -> "_Worker":
-        self.windows = self._folder.result()
-        return self
+    def result(self) -> _Windowed:
+        return _Windowed(self._accumulator.result(), self._counts, self._newest)
 
 
 class LabelFeed:
@@ -128,11 +135,11 @@ class LabelFeed:
         for piece in source.pieces(1):
             for batch in piece:
                 if constant is None:
-                    labels = read(batch, "label", options.label, reader.classes)[0]
+                    labels = batch.read("label", options.label, reader.classes)[0]
                 else:
-                    labels = np.full(batch.n_rows, constant, np.uint8)
+                    labels = np.full(len(batch), constant, np.uint8)
                 joiner.add_labels(batch, labels)
-                joiner.counts["n_read"] += batch.n_rows
+                joiner.counts["n_read"] += len(batch)
         joiner.finish()
         session.labels = reader.seen
         session.set_fact("labels_arrived", now())
@@ -149,4 +156,4 @@ class LabelFeed:
         try:
             return seen.admit(value, options)
         except InputError as error:
-            raise InputError(f"Cannot use this value: {error}") from None
+            raise InputError(f"Cannot use this value: {error}", **error.suggested) from None

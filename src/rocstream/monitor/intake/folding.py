@@ -42,12 +42,12 @@ class WindowAccumulator:
             dropped = rows.classes == DROPPED
             positive = (labels == POSITIVE) & ~dropped
             rows = replace(rows, classes=rows.classes + positive.view(np.uint8))
-            for folder, kept in (
+            for accumulator, kept in (
                 (self._labelled, known | dropped),
                 (self._pending, ~(known | dropped)),
             ):
                 index = np.flatnonzero(kept)
-                folder.add(rows[index], starts, None if codes is None else codes[index])
+                accumulator.add(rows[index], starts, None if codes is None else codes[index])
 
     def result(self) -> dict[int, Window]:
         labelled, pending = self._labelled.result(), self._pending.result()
@@ -72,24 +72,24 @@ class _StateAccumulator:
         if not len(rows):
             return
         if codes is None:
-            self._folder(starts[0]).add(rows)
+            self._accumulator(starts[0]).add(rows)
         elif np.count_nonzero(changes := codes[1:] != codes[:-1]) < len(rows) // _LONG_RUN:
             for first, stop in pairwise([0, *(np.flatnonzero(changes) + 1).tolist(), len(rows)]):
-                self._folder(starts[codes[first]]).add(rows[first:stop])
+                self._accumulator(starts[codes[first]]).add(rows[first:stop])
         else:
             if rows.float_type not in self._mixed:
                 self._mixed[rows.float_type] = _Mixed(self._small)
             self._mixed[rows.float_type].add(rows, starts, codes)
 
     def result(self) -> dict[int, State]:
-        for start, folder in self._open.items():
-            self._keep(start, folder.result())
+        for start, accumulator in self._open.items():
+            self._keep(start, accumulator.result())
         for mixed in self._mixed.values():
             for start, state in mixed.result().items():
                 self._keep(start, state)
         return {start: replace(s, options=self._options) for start, s in self._states.items()}
 
-    def _folder(self, start: int) -> Accumulator:
+    def _accumulator(self, start: int) -> Accumulator:
         if start not in self._open:
             if len(self._open) == _MOST_OPEN:
                 oldest = next(iter(self._open))

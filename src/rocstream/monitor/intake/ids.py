@@ -1,20 +1,14 @@
 """A column of ids, of any type, as values that SQLite compares. 7 and "7" are one id."""
 
-from collections.abc import Iterator, Sequence
-from sqlite3 import Connection
-from typing import Any
-
 import numpy as np
 import pyarrow as pa
 
 from rocstream.columns import buffers
 from rocstream.columns.numbers import LARGEST_EXACT_INTEGER
 from rocstream.errors import CellError
+from rocstream.monitor.store.kept import Id
 
-Id = int | str
 _WHOLE = r"^(0|-?[1-9]\d{0,18})$"
-# The values bound to one statement. SQLite allows 999 at the least.
-_A_STATEMENT = 900
 
 
 def id_column(column: pa.Array) -> pa.Array:
@@ -53,24 +47,3 @@ def id_values(column: pa.Array) -> list[Id]:
         if -(2**63) <= (number := int(values[row])) < 2**63:
             values[row] = number
     return values
-
-
-def where_in(db: Connection, statement: str, ids: Sequence[Id]) -> Iterator[Any]:
-    """The rows of a statement that ends in `IN`, for any number of ids."""
-    for first in range(0, len(ids), _A_STATEMENT):
-        some = ids[first : first + _A_STATEMENT]
-        yield from db.execute(f"{statement} ({','.join('?' * len(some))})", some)
-
-
-def insert_new(db: Connection, ids: Sequence[Id], rows: Sequence[int]) -> int:
-    """Record the row of each id that has none yet, and count those."""
-    pairs: list[Id] = [0] * (2 * len(ids))
-    pairs[::2], pairs[1::2] = ids, rows
-    before = db.total_changes
-    # Many rows to a statement cost half as much as one statement for each.
-    for first in range(0, len(pairs), _A_STATEMENT):
-        some = pairs[first : first + _A_STATEMENT]
-        db.execute(
-            f"INSERT OR IGNORE INTO ids VALUES {','.join(['(?,?)'] * (len(some) // 2))}", some
-        )
-    return db.total_changes - before

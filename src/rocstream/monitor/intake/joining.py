@@ -3,25 +3,26 @@
 A histogram cannot give a row back, so a window whose labels changed is folded again from its rows.
 """
 
-import json
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
 
 from rocstream.columns import buffers
-from rocstream.columns.batch import Batch, RowLocation
+from rocstream.columns.batch import Batch
 from rocstream.columns.classes import LabelReader
 from rocstream.kernels.jit import Array
 from rocstream.kernels.layout import POSITIVE, UNLABELLED
 from rocstream.monitor.calendar import now
 from rocstream.monitor.intake.folding import WindowAccumulator
-from rocstream.monitor.intake.ids import Id, id_column, id_values, insert_new, where_in
-from rocstream.monitor.intake.scores import ScoreChecker, Scored, read, without
+from rocstream.monitor.intake.ids import id_column, id_values
+from rocstream.monitor.intake.scores import ScoreChecker, Scored, without
 from rocstream.monitor.intake.times import Placed
-from rocstream.monitor.store.database import Session
+from rocstream.monitor.store.kept import Id, KeptRows
+from rocstream.monitor.store.session import Session
 from rocstream.monitor.window import Window
 
 # In a chunk's labels, the mark of a row whose id had been seen before.
@@ -33,7 +34,7 @@ class Joiner:
 
     def __init__(self, session: Session) -> None:
         self.counts = Counter[str]()
-        self._session, self._db = session, session.db
+        self._session, self._kept = session, KeptRows(session)
         self._relabelled: set[int] = set()
 
     def admit(self, batch: Batch, scored: Scored) -> Scored:
@@ -50,15 +51,15 @@ class Joiner:
         # In the order of the index, each of its pages is visited once.
         by_id = buffers.values(buffers.compute().array_sort_indices(column)).view(np.int64)
         ids = id_values(column.take(buffers.wrap(by_id)))
-        if insert_new(self._db, ids, numbers[by_id].tolist()) < size:
+        if self._kept.number_new(ids, numbers[by_id].tolist()) < size:
             kept = np.empty(size, np.int64)
             kept[by_id] = self._numbers(ids)
         else:
             kept = numbers
         new = kept == numbers
-        if self._db.execute("SELECT 1 FROM early_labels").fetchone():
-            early = self._take_early_labels(ids)
-            labels[by_id] = np.where(early <= POSITIVE, early, labels[by_id])
+        if early := self._kept.take_early_labels(ids):
+            own = labels[by_id].tolist()
+            labels[by_id] = [early.get(each, label) for each, label in zip(ids, own, strict=True)]
         self._write_chunks(batch, column, np.where(new, labels, _REPEAT), placed, by_window, first)
         if new.all():
             return Scored(rows, labels, placed)
@@ -76,9 +77,7 @@ class Joiner:
         found = numbers >= 0
         self._relabel(numbers[found], labels[found], overrule=True)
         arrived, early = now(), (ids[i] for i in np.flatnonzero(~found).tolist())
-        self._db.executemany(
-            "REPLACE INTO early_labels VALUES (?, ?, ?)", ((i, latest[i], arrived) for i in early)
-        )
+        self._kept.add_early_labels((i, latest[i], arrived) for i in early)
         matched = int(found.sum())
         self.counts.update(
             n_labelled=matched, n_unmatched=len(ids) - matched, n_repeated=len(given) - len(ids)
@@ -88,66 +87,56 @@ class Joiner:
         settings = self._session.settings
         checker = ScoreChecker(settings, LabelReader(settings.options))
         for start in sorted(self._relabelled):
-            folder = WindowAccumulator(settings.options)
+            accumulator = WindowAccumulator(settings.options)
             for batch, labels in self._chunks(start):
                 rows, kept = checker.rows(batch), labels != _REPEAT
                 if not kept.all():
                     rows, labels = rows[kept], labels[kept]
-                folder.add(rows, labels, Placed([start], None, start))
+                accumulator.add(rows, labels, Placed([start], None, start))
             expired = self._session.load("expired", start) or Window.empty(settings.options)
-            self._session.replace_window(start, expired.merged(folder.result()[start]))
+            self._session.replace_window(start, expired.merged(accumulator.result()[start]))
 
     def expire(self) -> None:
         """Let go of what has waited for `join_for`, both in event time and since it arrived."""
         session, settings = self._session, self._session.settings
         arrived = now() - settings.join_for
         ended = session.clock - settings.join_for - settings.window
-        query = "SELECT start FROM chunks WHERE start <= ? GROUP BY start HAVING max(arrived) <= ?"
-        for (start,) in self._db.execute(query, (ended, arrived)).fetchall():
+        for start in self._kept.windows_idle(ended, arrived):
             self.forget(start)
             window = session.load("window", start)
             assert window is not None
             session.save("expired", start, window)
-        if lost := self._db.execute(
-            "DELETE FROM early_labels WHERE arrived <= ?", (arrived,)
-        ).rowcount:
+        if lost := self._kept.expire_early_labels(arrived):
             session.set_fact("n_expired_labels", session.fact("n_expired_labels", 0) + lost)
 
     def forget(self, start: int) -> None:
         """Delete the rows that are kept for a window."""
-        for batch, labels in self._chunks(start):
-            ids = id_values(batch.columns["id"].filter(buffers.wrap(labels != _REPEAT)))
-            list(where_in(self._db, "DELETE FROM ids WHERE id IN", ids))
-        self._db.execute("DELETE FROM chunks WHERE start = ?", (start,))
+        chunks = self._chunks(start)
+        columns = (
+            batch.columns["id"].filter(buffers.wrap(kind != _REPEAT)) for batch, kind in chunks
+        )
+        self._kept.forget(start, map(id_values, columns))
 
     def _ids(self, batch: Batch) -> pa.Array:
-        return read(batch, "id", str(self._session.settings.id), id_column)
+        return batch.read("id", self._session.settings.id, id_column)
 
     def _numbers(self, ids: list[Id]) -> Array:
         """The number of each id's row, or -1."""
-        known = dict(where_in(self._db, "SELECT id, row FROM ids WHERE id IN", ids))
+        known = self._kept.numbers(ids)
         return np.array([known.get(each, -1) for each in ids], np.int64)
-
-    def _take_early_labels(self, ids: list[Id]) -> Array:
-        early = dict(where_in(self._db, "SELECT id, label FROM early_labels WHERE id IN", ids))
-        list(where_in(self._db, "DELETE FROM early_labels WHERE id IN", list(early)))
-        return np.array([early.get(each, UNLABELLED) for each in ids], np.uint8)
 
     def _relabel(self, numbers: Array, labels: Array, *, overrule: bool) -> None:
         given = np.flatnonzero(labels <= POSITIVE)
         order = given[numbers[given].argsort(kind="stable")]
         numbers, labels, done = numbers[order], labels[order], 0
-        query = (
-            "SELECT first, start, labels FROM chunks WHERE first <= ? ORDER BY first DESC LIMIT 1"
-        )
         while done < len(numbers):
-            first, start, before = self._db.execute(query, (int(numbers[done]),)).fetchone()
+            first, start, before = self._kept.chunk_with(int(numbers[done]))
             stop = int(numbers.searchsorted(first + len(before)))
             held, places = np.frombuffer(before, np.uint8).copy(), numbers[done:stop] - first
             free = overrule | (held[places] == UNLABELLED)
             held[places[free]] = labels[done:stop][free]
             if (after := held.tobytes()) != before:
-                self._db.execute("UPDATE chunks SET labels = ? WHERE first = ?", (after, first))
+                self._kept.relabel_chunk(first, after)
                 self._relabelled.add(start)
             done = stop
 
@@ -155,26 +144,16 @@ class Joiner:
         self, batch: Batch, ids: pa.Array, labels: Array, placed: Placed, order: Array, first: int
     ) -> None:
         columns = without(batch.columns, "label", "time") | {"id": ids}
-        notes = {"read_as": json.dumps([batch.decimal, sorted(batch.bfloat16)])}
-        kept = pa.record_batch({r: buffers.plain(c) for r, c in columns.items()}, metadata=notes)
-        kept, labels = kept.take(buffers.wrap(order)), labels[order]
+        taken = {role: buffers.plain(c).take(buffers.wrap(order)) for role, c in columns.items()}
+        labels = labels[order]
         sizes = [len(order)] if placed.codes is None else np.bincount(placed.codes)
         spans, arrived = pairwise([0, *np.cumsum(sizes).tolist()]), now()
         for start, (begin, end) in zip(placed.starts, spans, strict=False):
             if (labels[begin:end] != _REPEAT).any():
-                stream = pa.BufferOutputStream()
-                with pa.ipc.new_stream(stream, kept.schema) as writer:
-                    writer.write_batch(kept[begin:end])
-                self._db.execute(
-                    "INSERT INTO chunks VALUES (?, ?, ?, ?, ?)",
-                    (first + begin, start, arrived, labels[begin:end].tobytes(), stream.getvalue()),
-                )
+                rows = replace(batch, columns={role: c[begin:end] for role, c in taken.items()})
+                own = labels[begin:end].tobytes()
+                self._kept.add_chunk(first + begin, start, arrived, own, rows.to_bytes())
 
     def _chunks(self, start: int) -> Iterator[tuple[Batch, Array]]:
-        query = "SELECT labels, columns FROM chunks WHERE start = ?"
-        for labels, stream in self._db.execute(query, (start,)):
-            kept = pa.ipc.open_stream(stream).read_next_batch()
-            decimal, bfloat16 = json.loads(kept.schema.metadata[b"read_as"])
-            columns = dict(zip(kept.schema.names, kept.columns, strict=True))
-            batch = Batch(columns, RowLocation("the store"), decimal, frozenset(bfloat16))
-            yield batch, np.frombuffer(labels, np.uint8)
+        for labels, rows in self._kept.chunks(start):
+            yield Batch.from_bytes(rows, "the store"), np.frombuffer(labels, np.uint8)

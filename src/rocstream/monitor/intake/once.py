@@ -5,21 +5,21 @@ import os
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 from pyarrow import fs
 
 from rocstream.columns.batch import Batch, Piece, file_errors
-from rocstream.errors import InputError, printable
+from rocstream.errors import InputError, UnreadableError, printable
 from rocstream.monitor.calendar import now
 from rocstream.monitor.intake.feeds import Feed
-from rocstream.monitor.store.database import Session
+from rocstream.monitor.store.session import Session
+from rocstream.monitor.store.sources import FileRecord, SourcesRead
 from rocstream.sources.files import File, list_files
 from rocstream.sources.source import Source, open_source
 
 # A file that is still not whole after this many seconds without a write is reported.
 PATIENCE = 600
-_TEXT = ("CSV", "JSON Lines")
 _BLOCK = 1 << 20
 _PATH = (str, os.PathLike)
 
@@ -58,27 +58,12 @@ class Update:
     def __repr__(self) -> str:
         return f"<Update: {self}>"
 
-    def _count(self, counts: Counter[str]) -> None:
-        for name in counts.keys() & vars(self):
-            setattr(self, name, getattr(self, name) + counts[name])
-
-
-class _Record(NamedTuple):
-    size: int
-    modified: int
-    digest: bytes
-    n_rows: int
-
-
-class _UnfinishedError(InputError):
-    """A file that its writer may yet complete."""
-
 
 class Intake:
     """One call's way through a source. `stop` is asked before each file."""
 
     def __init__(self, session: Session, feed: Feed, stop: Callable[[], bool] | None) -> None:
-        self._session, self._db, self._feed = session, session.db, feed
+        self._session, self._feed, self._known = session, feed, SourcesRead(session, feed.name)
         self._stop = stop or (lambda: False)
         self._update = Update()
 
@@ -99,13 +84,10 @@ class Intake:
             raise InputError("Pass the dataset's folder, so that each file is read only once.")
         with self._session.transaction():
             if batch_id is not None:
-                record = (self._feed.name, str(batch_id))
-                if not self._db.execute(
-                    "INSERT OR IGNORE INTO batches VALUES (?, ?)", record
-                ).rowcount:
+                if not self._known.claim_batch(str(batch_id)):
                     return Update(skipped=[str(batch_id)])
                 self._update.added.append(str(batch_id))
-            self._update._count(self._feed.add(self._session, source))
+            self._count(self._feed.add(self._session, source))
         return self._update
 
     def _read_files(self, paths: list[str], *, alone: bool) -> None:
@@ -119,7 +101,7 @@ class Intake:
             if self._stop():
                 return
             path = os.path.realpath(file.path) if file.is_local else file.name
-            known = self._record(path)
+            known = self._known.file(path)
             if known is not None and known[:2] == (file.size, file.modified):
                 update.skipped.append(file.name)
                 continue
@@ -127,7 +109,7 @@ class Intake:
                 with self._session.transaction():
                     counts = self._read_file(file, path, trusted=file.name in named)
             except InputError as error:
-                unfinished = isinstance(error, _UnfinishedError) or error.__cause__ is not None
+                unfinished = isinstance(error, UnreadableError)
                 if unfinished and now() - (file.modified or 0) / 1e9 < PATIENCE:
                     update.waiting[file.name] = str(error)
                 elif alone and file.name in named:
@@ -137,7 +119,7 @@ class Intake:
             else:
                 if counts is not None:
                     update.added.append(file.name)
-                    update._count(counts)
+                    self._count(counts)
         problems = {"waiting": update.waiting, "failed": update.failed, "changed": update.changed}
         problems = {kind: found for kind, found in problems.items() if found}
         if problems != self._session.fact(f"{self._feed.name}_problems", {}):
@@ -148,7 +130,7 @@ class Intake:
         name, update = printable(file.name), self._update
         if file.is_pipe or file.size is None:
             raise InputError(f"{name} is a pipe, which cannot be read just once. Pass a file.")
-        known, n_old = self._record(path), 0  # another writer may have come first
+        known, n_old = self._known.file(path), 0  # another writer may have come first
         digest = _digest(file, file.size, whole_rows=not trusted)
         same = known if known and known.digest == digest else self._moved(file, digest)
         if same is not None:
@@ -175,32 +157,29 @@ class Intake:
         with file_errors(file.name, "data"):
             after = file.filesystem.get_file_info(file.path)
         if (after.size, after.mtime_ns) != (file.size, file.modified):
-            raise _UnfinishedError(f"{name} is still being written.")
+            raise UnreadableError(f"{name} is still being written.")
         self._remember(path, file, digest, n_old + counts["n_read"])
         if known is not None:
             update.changed[file.name] = f"{name} changed after it was read. {outcome}"
         return counts
 
-    def _record(self, path: str) -> _Record | None:
-        query = "SELECT size, modified, digest, n_rows FROM files WHERE feed = ? AND path = ?"
-        found = self._db.execute(query, (self._feed.name, path)).fetchone()
-        return None if found is None else _Record(*found)
-
-    def _moved(self, file: File, digest: bytes) -> _Record | None:
+    def _moved(self, file: File, digest: bytes) -> FileRecord | None:
         """The record of this very file under a path that it has left."""
-        query = "SELECT path FROM files WHERE digest = ? AND feed = ? AND modified = ?"
-        for (path,) in self._db.execute(query, (digest, self._feed.name, file.modified)).fetchall():
+        for path in self._known.paths_like(digest, file.modified):
             if file.filesystem.get_file_info(path.split("://")[-1]).type == fs.FileType.NotFound:
-                return self._record(path)
+                return self._known.file(path)
         return None
 
     def _remember(self, path: str, file: File, digest: bytes, n_rows: int) -> None:
-        record = (self._feed.name, path, file.size, file.modified, digest, n_rows)
-        self._db.execute("REPLACE INTO files VALUES (?, ?, ?, ?, ?, ?)", record)
+        self._known.remember(path, FileRecord(file.size or 0, file.modified, digest, n_rows))
+
+    def _count(self, counts: Counter[str]) -> None:
+        for name in counts.keys() & vars(self._update):
+            setattr(self._update, name, getattr(self._update, name) + counts[name])
 
 
 def _is_text(file: File) -> bool:
-    return file.format in _TEXT and not file.compression
+    return file.format is not None and file.format.is_text and not file.compression
 
 
 def _digest(file: File, size: int, *, whole_rows: bool = False) -> bytes:
@@ -210,11 +189,10 @@ def _digest(file: File, size: int, *, whole_rows: bool = False) -> bytes:
         for offset in range(0 if _is_text(file) else max(size - _BLOCK, 0), size, _BLOCK):
             digest.update(block := handle.read_at(min(_BLOCK, size - offset), offset))
     if not block.strip():
-        raise _UnfinishedError(f"{printable(file.name)} is empty. Replace it or remove it.")
-    # A JSON record shows its own end. A row of CSV may stop in the middle of a number.
-    ends = (b"\n", b"\r", b"}") if file.format == "JSON Lines" else (b"\n", b"\r")
-    if whole_rows and _is_text(file) and not block.rstrip(b"\0").endswith(ends):
-        raise _UnfinishedError(
+        raise UnreadableError(f"{printable(file.name)} is empty. Replace it or remove it.")
+    kind = file.format if whole_rows and _is_text(file) else None
+    if kind is not None and not block.rstrip(b"\0").endswith(kind.row_ends):
+        raise UnreadableError(
             f"{printable(file.name)} stops in the middle of a line. If it is complete, end its "
             "last line, or pass the file by name."
         )
@@ -228,7 +206,7 @@ def _after(source: Source, n_rows: int) -> Source:
         left = n_rows
         for piece in source.pieces(1):
             for batch in piece:
-                skip, left = min(left, batch.n_rows), max(left - batch.n_rows, 0)
+                skip, left = min(left, len(batch)), max(left - len(batch), 0)
                 columns = {role: column[skip:] for role, column in batch.columns.items()}
                 yield replace(
                     batch, columns=columns, location=replace(batch.location, positions=skip.__add__)

@@ -1,6 +1,6 @@
 """What a monitor asks of its sources, and a batch of scores once it is checked."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from functools import cached_property
@@ -12,7 +12,6 @@ from rocstream.columns.batch import Batch, RowLocation
 from rocstream.columns.check import Checker
 from rocstream.columns.classes import LabelReader
 from rocstream.columns.rows import Rows
-from rocstream.errors import CellError
 from rocstream.kernels.jit import Array
 from rocstream.monitor.intake.times import Placed, place
 from rocstream.monitor.settings import Settings
@@ -79,7 +78,7 @@ class ScoreChecker:
 
     def __init__(self, settings: Settings, labels: LabelReader) -> None:
         self._settings, self._labels = settings, labels
-        self._checker = Checker(settings.options, Request.of(settings.options), labels)
+        self._checker = Checker(settings.options, Request.of(settings.options).columns, labels)
 
     def rows(self, batch: Batch) -> Rows:
         return self._checker.rows(replace(batch, columns=without(batch.columns, "label")))
@@ -87,19 +86,11 @@ class ScoreChecker:
     def check(self, batch: Batch) -> Scored:
         settings, labels = self._settings, None
         if "label" in batch.columns:
-            labels = read(batch, "label", settings.options.label, self._labels.classes)[0]
-        placed = read(
-            batch, "time", settings.time, lambda c: place(c, settings.calendar, settings.time_unit)
+            labels = batch.read("label", settings.options.label, self._labels.classes)[0]
+        placed = batch.read(
+            "time", settings.time, lambda c: place(c, settings.calendar, settings.time_unit)
         )
         return Scored(self.rows(batch), labels, placed)
-
-
-def read(batch: Batch, role: str, name: str, reader: Callable[[pa.Array], T]) -> T:
-    """Apply `reader` to a column, and give its errors their place."""
-    try:
-        return reader(batch.columns[role])
-    except CellError as error:
-        raise batch.location.error(name, error) from None
 
 
 def without(columns: dict[str, T], *roles: str) -> dict[str, T]:

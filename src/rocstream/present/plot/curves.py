@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from rocstream.inference.intervals import Band
+from rocstream.inference.bands import Band
 from rocstream.kernels.jit import Array
 from rocstream.metrics.calibration import Calibration
 from rocstream.metrics.cost import CostCurve

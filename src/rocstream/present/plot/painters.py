@@ -5,7 +5,7 @@ from typing import Any
 
 from matplotlib.axes import Axes
 
-from rocstream.inference.intervals import Band
+from rocstream.inference.bands import Band
 from rocstream.metrics.calibration import Calibration
 from rocstream.metrics.confusion import Confusion
 from rocstream.metrics.cost import CostCurve

@@ -4,9 +4,11 @@ import math
 import os
 from collections.abc import Iterable
 
-from rocstream.evaluation import Evaluation
+from rocstream.inference.intervals import interval
 from rocstream.metrics import thresholds
+from rocstream.metrics.view import View
 from rocstream.present import wording
+from rocstream.present.advice import advice
 from rocstream.present.report import slider
 from rocstream.present.report.charts import curve_charts, score_chart
 from rocstream.present.report.page import write_page
@@ -14,11 +16,9 @@ from rocstream.present.report.page import write_page
 MOST_ROWS = 20
 
 
-def write_evaluation(
-    evaluation: Evaluation, path: str | os.PathLike[str], matters: str | Iterable[str] = ()
-) -> None:
+def write_evaluation(view: View, path: str | os.PathLike[str], matters: Iterable[str]) -> None:
     """What `Evaluation.report` does."""
-    view, advice = evaluation._view, evaluation.advice(matters).splitlines()
+    sentences = advice(view, matters)
     rows = wording.rows(view)
     declared = thresholds.shown_thresholds(view) if view.total else ()
     step = math.ceil(len(declared) / MOST_ROWS) or 1
@@ -29,17 +29,17 @@ def write_evaluation(
         overview=wording.overview(view),
         rows=rows,
         headline=_headline(rows),
-        intervals={row.name: wording.span(evaluation.interval(row.name)) for row in rows},
-        advice=advice,
-        charts=curve_charts([evaluation]),
-        score_chart=score_chart(evaluation),
+        intervals={row.name: wording.span(interval(view, row.name)) for row in rows},
+        advice=sentences,
+        charts=curve_charts([view]),
+        score_chart=score_chart(view),
         sliders=slider.sliders(view),
         slider_measures=slider.MEASURES,
         weighted=view.state.weighted,
-        confusions=[evaluation.confusion(threshold) for threshold in declared[::step]],
+        confusions=[thresholds.confusion(view, threshold) for threshold in declared[::step]],
         n_thresholds=len(declared),
-        slices=wording.worst_slices(view.state, MOST_ROWS) if evaluation.slices else [],
-        n_slices=len(evaluation.slices),
+        slices=wording.worst_slices(view, MOST_ROWS),
+        n_slices=len(view.state.slice_keys),
     )
 
 

@@ -9,7 +9,7 @@ from markupsafe import Markup
 from rocstream import __version__
 from rocstream.present.plot.literal import shortened
 from rocstream.present.wording import count, number
-from rocstream.state.file import replacing
+from rocstream.state.replace import replacing
 
 # Longer than any sentence of ours, so that only an outsize name is cut.
 _TEXT_WIDTH = 400

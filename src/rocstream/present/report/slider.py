@@ -7,19 +7,15 @@ import numpy as np
 
 from rocstream.kernels.areas import upper_hull
 from rocstream.kernels.jit import Array
-from rocstream.metrics import thresholds
+from rocstream.metrics import measures, thresholds
 from rocstream.metrics.confusion import FORMULAS, Matrix
 from rocstream.metrics.view import View
 from rocstream.present.wording import count, number
 from rocstream.state.floats import round_to
 
 MEASURES = {
-    "precision": "Precision",
-    "recall": "Recall",
-    "fpr": "False positive rate",
-    "f1": "F1",
-    "mcc": "MCC",
-    "flag_rate": "Share flagged",
+    name: measures.MEASURES[name].title
+    for name in ("precision", "recall", "fpr", "f1", "mcc", "flag_rate")
 }
 _STOPS = 300
 

@@ -55,9 +55,10 @@ def read_head(stream: Any, name: str) -> bytes:
     if not head or head.isspace():
         raise InputError(f"{printable(name)} is empty. Replace it or leave it out.")
     if b"\0" in head[:256].partition(b"\n")[0] or head.startswith((b"\xff\xfe", b"\xfe\xff")):
-        raise InputError(
-            f"{not_utf8(printable(name))} If it is compressed or not text, pass it as a file "
-            "with the ending that says so."
+        raise not_utf8(
+            printable(name),
+            " If it is compressed or not text, pass it as a file with the ending that says so.",
+            "utf-16",
         )
     while b"\n" not in head and b"\r" not in head and (more := stream.read(BLOCK_BYTES)):
         head += more
@@ -72,10 +73,11 @@ def not_supported(file: File) -> InputError:
     )
 
 
-def not_utf8(where: str) -> InputError:
+def not_utf8(where: str, more: str = "", likely: str = "cp1252") -> InputError:
     return InputError(
         f"{where} is not UTF-8 text. Name its encoding, as in "
-        'encoding="utf-16" or encoding="cp1252", or save it as UTF-8.'
+        f'encoding="utf-16" or encoding="cp1252", or save it as UTF-8.{more}',
+        encoding=likely,
     )
 
 

@@ -39,7 +39,7 @@ _NUMERIC, _CATEGORICAL = {"score", "weight", "count"}, {"label", "by"}
 _CATEGORY = pa.dictionary(pa.int32(), pa.string())
 
 
-def delimited_pieces(file: File, request: Request) -> Iterator[Piece]:
+def pieces(file: File, request: Request) -> Iterator[Piece]:
     with file_errors(file.name, "CSV"), open_bytes(file, request.encoding) as stream:
         table = _Table(file, request, read_head(stream, file.name))
         for block in cut_blocks(stream, table.start, file.name, table.row_end):
@@ -58,7 +58,7 @@ class _Table:
             self._uses = request.select(header, file.name, file.partition)
         except InputError as error:
             if any("\ufffd" in name for name in header):
-                raise InputError(f"{error} {not_utf8('The header')}") from None
+                raise not_utf8(f"{error} The header") from None
             raise
         self._header = [name if name in self._uses else f"\0{i}" for i, name in enumerate(header)]
         empty_cells = rf'(?<![^\r\n])(?:[ \t{self._delimiter}]|"")+(?![^\r\n])'

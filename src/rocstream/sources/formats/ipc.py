@@ -6,14 +6,15 @@ import pyarrow as pa
 
 from rocstream.columns.batch import Piece, file_errors
 from rocstream.sources.files import File
+from rocstream.sources.formats import ARROW
 from rocstream.sources.formats.blocks import open_bytes
 from rocstream.sources.frames import sliced
 from rocstream.sources.request import Request
 
-MAGIC = b"ARROW1"
+_MAGIC = ARROW.magic[0]
 
 
-def ipc_pieces(file: File, request: Request) -> Iterator[Piece]:
+def pieces(file: File, request: Request) -> Iterator[Piece]:
     row = 0
     with file_errors(file.name, "Arrow"):
         try:
@@ -35,7 +36,7 @@ def _read(file: File, request: Request) -> Iterator[pa.RecordBatch]:
             yield from pa.ipc.open_stream(stream)
         return
     with open_bytes(file) as stream:
-        has_footer = stream.read(len(MAGIC)) == MAGIC
+        has_footer = stream.read(len(_MAGIC)) == _MAGIC
     if has_footer and not file.compression:
         with file.filesystem.open_input_file(file.path) as handle:
             reader = pa.ipc.open_file(handle, options=only_wanted(pa.ipc.open_file(handle).schema))

@@ -27,7 +27,7 @@ from rocstream.sources.request import Request
 _SAMPLE = 100
 
 
-def json_pieces(file: File, request: Request) -> Iterator[Piece]:
+def pieces(file: File, request: Request) -> Iterator[Piece]:
     with file_errors(file.name, "JSON Lines"), open_bytes(file, request.encoding) as stream:
         start, schema = Block(read_head(stream, file.name), 1), None
         for block in cut_blocks(stream, start, file.name, lambda b, _: last_line_end(b.text)):

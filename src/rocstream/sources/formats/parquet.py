@@ -12,6 +12,7 @@ from rocstream.columns.batch import BATCH_ROWS, Batch, Piece, RowLocation, file_
 from rocstream.errors import InputError
 from rocstream.sources import names as naming
 from rocstream.sources.conditions import Condition
+from rocstream.sources.expression_text import mentioned
 from rocstream.sources.files import File
 from rocstream.sources.request import EXPRESSION, ROW_COUNT, Request
 
@@ -24,7 +25,7 @@ _DICTIONARY_ROWS = 4096
 _REMOTE_BUFFER = 1 << 24
 
 
-def parquet_pieces(file: File, request: Request) -> Iterator[Piece]:
+def pieces(file: File, request: Request) -> Iterator[Piece]:
     """A piece for about each batch's worth of row groups."""
     reader = ParquetReader(file, request)
     yield from map(reader.batches, reader.runs(BATCH_ROWS))
@@ -135,7 +136,7 @@ class ParquetReader:
             try:
                 if isinstance(part, Condition):
                     part = part.expression(self._schema, "")
-                names = naming.mentioned(part, self._schema.names)
+                names = mentioned(part, self._schema.names)
                 kinds = [field.type for field in self._schema if field.name in names]
                 # Statistics leave out NaN, so they cannot rule out rows of a float column.
                 if not any(pa.types.is_floating(k) or pa.types.is_nested(k) for k in kinds):

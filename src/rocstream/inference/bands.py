@@ -1,0 +1,72 @@
+"""Pointwise confidence bands of curves."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from rocstream.errors import choose
+from rocstream.inference import bootstrap
+from rocstream.inference.intervals import z_score
+from rocstream.kernels.jit import Array
+from rocstream.metrics import cost
+from rocstream.metrics.counts import Counts, ratio
+from rocstream.metrics.plottable import Curve
+from rocstream.metrics.view import View
+from rocstream.options import whole_number
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Band(Curve):
+    """A curve's confidence interval at each `x`, point by point.
+
+    >>> import rocstream as rs
+    >>> band = rs.evaluate([0, 1, 0, 1] * 50, [0.1, 0.4, 0.5, 0.8] * 50).band("roc")
+    >>> bool((band.low <= band.value).all() and (band.value <= band.high).all())
+    True
+    """
+
+    x: Array
+    value: Array
+    low: Array
+    high: Array
+    curve: str  # "roc", "pr", "cost" or "cost difference"
+    level: float
+
+
+def band(
+    view: View, curve: str, level: float = 0.95, draws: int = bootstrap.DRAWS, seed: int = 0
+) -> Band:
+    choose("curve", curve, ("roc", "pr", "cost"))
+    z_score(level)
+    x = np.linspace(0, 1, 101)[int(curve == "pr") :]
+    if view.undefined_reason():
+        unknown = np.full(len(x), np.nan)
+        return Band(x, unknown, unknown, unknown, curve, level)
+
+    def heights(counts: Counts) -> Array:
+        if curve == "cost":
+            rows = [np.interp(x, *line) for line in cost.resampled_lines(counts)]
+        else:
+            pairs = zip(*map(np.atleast_2d, (counts.fp, counts.tp)), strict=True)
+            rows = [_height(curve, x, fp, tp) for fp, tp in pairs]
+        return np.reshape(rows, (*counts.positives.shape[:-1], len(x)))
+
+    value = heights(view.counts)
+    draws, seed = whole_number("draws", draws, 10), whole_number("seed", seed, 0)
+    low, high, _ = bootstrap.spread(
+        view.counts, heights, value, level, draws, seed, curve == "cost"
+    )
+    low, high = np.clip([np.minimum(low, value), np.maximum(high, value)], 0, 1)
+    return Band(x, value, low, high, curve, level)
+
+
+def _height(curve: str, x: Array, fp: Array, tp: Array) -> Array:
+    if not (fp[-1] and tp[-1]):
+        return np.full(len(x), np.nan)
+    if curve == "roc":
+        return np.asarray(np.interp(x, fp / fp[-1], tp / tp[-1]))
+    # Precision is not straight between two points, but the counts are (Davis and Goadrich 2006).
+    found = x * tp[-1]
+    after = tp.searchsorted(found * (1 - 1e-12))
+    along = (found - tp[after - 1]) / (tp[after] - tp[after - 1])
+    return ratio(found, found + fp[after - 1] + along * (fp[after] - fp[after - 1]))

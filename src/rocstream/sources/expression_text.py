@@ -1,0 +1,24 @@
+"""What a pyarrow expression refers to. It tells only through its text, which is read here alone."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+
+def mentioned(expression: Any, names: Sequence[str]) -> list[str]:
+    """The columns that an expression may refer to."""
+    text = re.sub(r'"(?:[^"\\]|\\.)*"', "", str(expression))
+    return [
+        name
+        for name in names
+        if name and name in text and re.search(rf"(?<!\w){re.escape(name)}(?!\w)", text)
+    ]
+
+
+def picks_by_position(expression: Any) -> bool:
+    return "FieldPath(" in str(expression)
+
+
+def ordered_pairs(expression: Any) -> list[tuple[str, str]]:
+    """The two sides of each plain comparison by order, such as a < b."""
+    return re.findall(r"\(([^()\"]+) [<>]=? ([^()\"]+)\)", str(expression))
