@@ -44,7 +44,8 @@ class UnreadableError(InputError):
 
 def changed_between_passes() -> InputError:
     return InputError(
-        "The source changed between two passes over it. Evaluate it when nothing is writing to it."
+        "The source changed between two passes over it. Evaluate it when nothing is writing to "
+        "it. If it is computed anew each time, as a Spark sample is, save or cache it first."
     )
 
 

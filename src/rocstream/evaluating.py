@@ -13,7 +13,6 @@ from rocstream.comparison import Comparison
 from rocstream.errors import InputError, quote
 from rocstream.evaluation import Evaluation
 from rocstream.inference.paired import Paired
-from rocstream.metrics.view import View
 from rocstream.options import TOLERANCE, Keywords, Options, is_expression, one_or_many, real_number
 from rocstream.run import job
 from rocstream.run.runner import Runner
@@ -61,8 +60,8 @@ def evaluate_stream(
     """Evaluate files, a table or a stream of batches, in flat memory and on all cores.
 
     docs/inputs.md lists the sources, and docs/options.md the options. If the bins leave AUC or
-    average precision less certain than `tolerance`, a source that allows it is read once more,
-    exactly. docs/scale.md describes `executor`, and Spark DataFrames.
+    average precision less certain than `tolerance`, or hide many rows, a source that allows it is
+    read again to sharpen them. docs/scale.md describes `executor`, and Spark DataFrames.
 
     >>> import pyarrow as pa, rocstream as rs
     >>> table = pa.table({"y": [0, 1, 0, 1], "p": [0.1, 0.4, 0.5, 0.8]})
@@ -73,8 +72,8 @@ def evaluate_stream(
     request, tolerance = Request.of(checked, filter), _checked_tolerance(tolerance)
     runner = _runner(source, request, checked, filesystem, threads, progress, spill_dir, executor)
     with at_most(threads):
-        views = list(map(View, job.first_pass(runner, request, [checked], spill_dir)))
-        return Evaluation(job.refined(runner, request, views, tolerance, spill_dir)[0][0])
+        views = job.first_pass(runner, request, [checked], tolerance, spill_dir)
+        return Evaluation(job.second_pass(runner, request, views, tolerance)[0])
 
 
 def compare(
@@ -114,10 +113,10 @@ def compare(
             spool = stack.enter_context(closing(Spool(again, spill_dir)))
             runner.source, again = spool.source, spool.replay
         models = [replace(checked, score=name) for name in named]
-        views = list(map(View, job.first_pass(runner, request, models, spill_dir)))
+        views = job.first_pass(runner, request, models, tolerance, spill_dir)
         runner.source = again
-        views, finest = job.refined(runner, request, views, tolerance, spill_dir)
-        spreads = job.pair_up(runner, request, finest)
+        views = job.second_pass(runner, request, views, tolerance)
+        spreads = job.pair_up(runner, request, views)
     return Comparison(Paired(dict(zip(named, views, strict=True)), spreads))
 
 

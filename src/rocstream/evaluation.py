@@ -10,11 +10,11 @@ from rocstream import gates
 from rocstream.errors import InputError, choose
 from rocstream.inference import bands, intervals
 from rocstream.inference.bootstrap import DRAWS
-from rocstream.metrics import cost, curves, thresholds
+from rocstream.metrics import cost, curves, search, thresholds
 from rocstream.metrics.calibration import Calibration, calibration
 from rocstream.metrics.confusion import Confusion
 from rocstream.metrics.estimate import Estimate, Interval
-from rocstream.metrics.measures import compute
+from rocstream.metrics.measures import compute, look_up
 from rocstream.metrics.view import View
 from rocstream.options import one_or_many
 from rocstream.present import advice, summary, tables, wording
@@ -229,12 +229,14 @@ class Evaluation:
     def top(self, k: float | None = None, fraction: float | None = None) -> Confusion:
         """The counts that flag the most rows without passing `k`, or `fraction` of all.
 
+        Their `shortfall` is the share of rows that a threshold inside a bin might add.
+
         >>> import rocstream as rs
         >>> e = rs.evaluate([0, 1, 0, 1], [0.1, 0.4, 0.5, 0.8])
         >>> e.top(k=1)
         Confusion(threshold=0.8, tp=1, fp=0, fn=1, tn=2)
         """
-        return thresholds.top(self._view, k, fraction)
+        return search.top(self._view, k, fraction)
 
     def best_threshold(
         self,
@@ -252,7 +254,8 @@ class Evaluation:
 
         `metric` is "f1", "f_score" (with `beta`), "youden", "mcc", "recall", "precision" or "cost"
         (with the two costs, and the `prevalence` expected in use). If no threshold meets the
-        constraints, an `InputError` says how near the best comes.
+        constraints, an `InputError` says how near the best comes. The result's `shortfall` is the
+        most by which a threshold inside a bin could do better; see docs/accuracy.md.
 
         >>> import rocstream as rs
         >>> e = rs.evaluate([0, 1, 0, 1], [0.1, 0.4, 0.5, 0.8])
@@ -260,7 +263,7 @@ class Evaluation:
         0.8
         """
         limits = {"min_precision": min_precision, "min_recall": min_recall, "max_fpr": max_fpr}
-        return thresholds.best(self._view, metric, beta, limits, (cost_fp, cost_fn, prevalence))
+        return search.best(self._view, metric, beta, limits, (cost_fp, cost_fn, prevalence))
 
     def threshold_table(self, at: Iterable[float] | None = None) -> pa.Table:
         """The counts and every measure of them at each threshold; by default, at all there are.
@@ -358,6 +361,7 @@ class Evaluation:
         >>> round(e.interval("recall", threshold=0.9).high, 4)
         0.6576
         """
+        look_up(metric, parameters)
         return intervals.interval(self._view, metric, level, draws, seed, **parameters)
 
     def band(

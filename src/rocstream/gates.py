@@ -136,7 +136,8 @@ class Rule:
         value = estimate.error_bounds[self.comparison.startswith("<")]
         if math.isnan(estimate):
             value = math.nan
-        elif self.end and self.needs_evidence:  # what binning might have cost is no evidence
+        elif self.end and (self.needs_evidence or getattr(found, "widened", False)):
+            # What binning might have cost is no evidence, and a widened end has paid for it.
             value = getattr(found, self.end)
         elif self.end:
             value += getattr(found, self.end) - estimate
@@ -164,14 +165,14 @@ def parse_rules(rules: str | Iterable[str], differences: Sequence[str] = ()) -> 
     return parsed
 
 
-def measured(view: View, rule: Rule, level: float) -> Estimate | Interval:
+def measured(view: View, rule: Rule, level: float, *, widen: bool = False) -> Estimate | Interval:
     """What a rule asks of an evaluation."""
     if reason := view.undefined_reason(negatives=False, positives=False):
         return undefined(reason)
     if rule.metric in ROW_COUNTS:
         return Estimate(view.count(rule.metric))
     if rule.end:
-        return interval(view, rule.metric, level, **rule.parameters)
+        return interval(view, rule.metric, level, widen=widen, **rule.parameters)
     return measures.compute(view, rule.metric, **rule.parameters)
 
 

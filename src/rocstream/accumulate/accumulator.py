@@ -1,35 +1,45 @@
 """Folds checked rows into a state."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable
+from dataclasses import replace
 
 import numpy as np
 
-from rocstream.accumulate.bin_table import BinTable
+from rocstream.accumulate.bin_table import WIDEST, BinTable
 from rocstream.accumulate.exact import ExactScores, most_exact_bins
 from rocstream.accumulate.sliced import SliceAccumulator
 from rocstream.accumulate.sums import Sums
 from rocstream.columns.batch import BATCH_ROWS, gathered
 from rocstream.columns.rows import Rows
+from rocstream.kernels.areas import AP_HIGH, AP_LOW, AUC_HIGH, AUC_LOW
 from rocstream.kernels.fold import fold
 from rocstream.kernels.layout import NEGATIVE, POSITIVE
-from rocstream.options import Options
+from rocstream.options import DEFAULT_BINS, Options
 from rocstream.state.floats import widest
 from rocstream.state.groups import NO_SCORES, Groups
 from rocstream.state.histograms import UNLIMITED, Histograms
 from rocstream.state.state import State, merge_all
 
 _CLASSES = np.array([NEGATIVE, POSITIVE], np.uint8)
+_PILOT_BINS = 4096
+_PILOT_MARGIN = 0.7  # for the chance in a small sample
+_TELLING_BINS = 50  # where a class has fewer, the sample says little
 
 
 class Accumulator:
     """One thread's running state. Rows all have weights, or none has.
 
-    With `exact`, it also hands over every score, and `exact` then completes the state.
+    With `exact`, it also hands over every score, and `exact` then completes the state. With a
+    `tolerance`, signed scores get the bins that it takes, and the state may merge to `WIDEST`.
     """
 
-    def __init__(self, options: Options, exact: ExactScores | None = None) -> None:
-        self._options, self._exact, self._sums = options, exact, Sums(options, 1)
+    def __init__(
+        self, options: Options, exact: ExactScores | None = None, tolerance: float | None = None
+    ) -> None:
+        self._options = options if tolerance is None else replace(options, bins=WIDEST)
+        self._exact, self._sums, self._tolerance = exact, Sums(options, 1), tolerance
         all_held = exact is not None and exact.spill is None
         self._table = None if all_held else BinTable(options)
         exact_bins = 0 if exact is None else UNLIMITED if all_held else most_exact_bins(options)
@@ -55,6 +65,9 @@ class Accumulator:
         if table is None:
             self._sums.add(rows)
             done = len(rows)
+        elif self._tolerance is not None and table.n_bins + len(rows) > DEFAULT_BINS:
+            table.kept_grain = _needed_grain(table, rows, self._options, self._tolerance)
+            self._tolerance = None
         while table is not None and len(rest):
             columns = (rest.scores, rest.classes, pair, *rest.amounts)
             arguments = (*columns, *self._sums.arguments(rest), *table.arguments(rest))
@@ -79,6 +92,28 @@ class Accumulator:
         return State(
             self._options, overall, slices, float_type=self._float_type, weighted=self._weighted
         )
+
+
+def _needed_grain(
+    table: BinTable, upcoming: Rows, options: Options, tolerance: float
+) -> int | None:
+    """The grain at which signed scores like these would meet the tolerance, if one is in reach.
+
+    Their bins mostly go to the sparse binades around 0. Error halves with each finer grain.
+    """
+    if not min(table.extent[0], upcoming.scores.min()) < 0 < tolerance:
+        return None
+    pilot = Accumulator(replace(options, bins=_PILOT_BINS, by=()))
+    pilot.fold(upcoming)
+    sample = pilot.result().overall.histograms.merged(table.result(), _PILOT_BINS).only(0)
+    areas, grain = sample.areas()[:, 0], int(sample.grains[0])
+    error = max(areas[AUC_HIGH] - areas[AUC_LOW], areas[AP_HIGH] - areas[AP_LOW]) / 2
+    reach = (WIDEST // _PILOT_BINS).bit_length() - 1
+    if np.count_nonzero(sample.masses, axis=0).min() < _TELLING_BINS:
+        steps = reach - 1
+    else:
+        steps = math.ceil(math.log2(max(error / (_PILOT_MARGIN * tolerance), 1)))
+    return max(grain - steps, 1) if grain and steps <= reach else None
 
 
 def fold_held(batches: Iterable[Rows], options: Options) -> State:

@@ -9,6 +9,7 @@ import numpy as np
 
 from rocstream.accumulate.sorted_scores import WORTH_A_THREAD, SortedScores, exact_areas
 from rocstream.accumulate.spill import Spill
+from rocstream.columns.batch import BATCH_ROWS
 from rocstream.columns.rows import Rows
 from rocstream.kernels.layout import NEGATIVE, POSITIVE
 from rocstream.options import Options
@@ -40,6 +41,7 @@ class ExactScores:
         self.spill, self._threads, self._lock = spill, thread_count(), Lock()
         self._waiting: tuple[list[Rows], list[Rows]] = ([], [])
         self._n_waiting = 0
+        self._held: list[SortedScores] = []
 
     def add(self, rows: Rows) -> None:
         rows = rows if rows.codes is None else replace(rows, codes=None, keys=())
@@ -66,23 +68,33 @@ class ExactScores:
         overall = Groups(state.overall.sums, extents, lambda: _histogram([ranked]), areas)
         return replace(state, overall=overall)
 
+    def rows(self) -> Iterator[Rows]:
+        """All rows again, where `completed` had to leave them in bins."""
+        for ranked in self._ranges():
+            for side in (ranked.negatives, ranked.positives):
+                for start in range(0, len(side), BATCH_ROWS):
+                    yield side[start : start + BATCH_ROWS]
+
+    def _ranges(self) -> Iterable[SortedScores]:
+        return self.spill.ranges() if self.spill and self.spill.is_used else self._held
+
     def _within_limit(self, state: State, spill: Spill) -> State:
         options, slices = state.options, state.slices
         overall = state.overall.coarsened(options.max_bins)
         if overall.histograms.grains.any():  # or else the bins hold every distinct score already
             if spill.is_used and self._waiting[0]:
                 spill.write(self._sorted())
-            held, n_distinct = [] if spill.is_used else [self._sorted()], 0
+            self._held, n_distinct = [] if spill.is_used else [self._sorted()], 0
 
             def counted() -> Iterator[SortedScores]:
                 nonlocal n_distinct
-                for ranked in held or spill.ranges():
+                for ranked in self._ranges():
                     n_distinct += ranked.n_distinct()
                     yield ranked
 
             overall = replace(overall, exact_areas=exact_areas(counted(), overall.positive_weight))
             if n_distinct <= most_exact_bins(options):
-                overall = replace(overall, source=_histogram(held or spill.ranges()))
+                overall = replace(overall, source=_histogram(self._ranges()))
         state = replace(state, overall=overall)
         if slices is not None and state.n_bins > most_exact_bins(options):
             slices = replace(slices, groups=slices.groups.coarsened(options.max_slice_bins))

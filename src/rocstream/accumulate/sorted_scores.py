@@ -123,7 +123,7 @@ def exact_areas(ranges: Iterable[SortedScores], positive_weight: float) -> tuple
     def jobs(parts: list[SortedScores]) -> Iterator[tuple[SortedScores, float, float]]:
         for part in parts:
             yield part, float(above[0]), float(above[1])
-            above[:] += (unit * _weight(part.negatives), unit * _weight(part.positives))
+            above[:] += (unit * part.negatives.weight, unit * part.positives.weight)
 
     for ranked in ranges:
         parts = list(jobs(ranked.parts()))
@@ -132,11 +132,6 @@ def exact_areas(ranges: Iterable[SortedScores], positive_weight: float) -> tuple
     losing, precisions = (math.fsum(column) for column in zip(*terms, strict=True))
     auc = min(max(1 - losing / (fp * tp), 0.0), 1.0) if fp and tp else math.nan
     return auc, min(precisions / tp, 1.0) if tp else math.nan
-
-
-def _weight(rows: Rows) -> float:
-    mass = rows.mass
-    return float(len(rows) if mass is None else mass.sum())
 
 
 def _tails(rows: Rows, unit: float) -> Array | None:

@@ -67,8 +67,11 @@ class Rows:
         rest = (self.complete, codes, self.keys, self.pair)
         return Rows(classes, scores, self.float_type, weights, counts, *rest)
 
-    def __getitem__(self, index: slice | Array) -> "Rows":
+    def __getitem__(self, index: slice) -> "Rows":
         return self._mapped(lambda column: column[index])
+
+    def take(self, places: Array) -> "Rows":
+        return self._mapped(lambda column: column.take(places, mode="clip"))  # the quickest mode
 
     def copy(self) -> "Rows":
         """Rows that the caller's next write to its own arrays cannot change."""
@@ -122,6 +125,11 @@ class Rows:
             return self.counts if self.weights is None else self.weights
         mass: Array = self.weights * self.counts
         return mass
+
+    @property
+    def weight(self) -> float:
+        mass = self.mass
+        return float(len(self) if mass is None else mass.sum())
 
     @staticmethod
     def concatenate(batches: Sequence["Rows"]) -> "Rows":

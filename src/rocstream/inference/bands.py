@@ -1,11 +1,14 @@
 """Pointwise confidence bands of curves."""
 
 from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 import numpy as np
 
 from rocstream.errors import choose
 from rocstream.inference import bootstrap
+from rocstream.inference.coarse import TOO_COARSE, Doubt
 from rocstream.inference.intervals import z_score
 from rocstream.kernels.jit import Array
 from rocstream.metrics import cost
@@ -31,6 +34,14 @@ class Band(Curve):
     high: Array
     curve: str  # "roc", "pr", "cost" or "cost difference"
     level: float
+    reason: str | None = None  # why some points are NaN
+
+    @classmethod
+    def between(cls, x: Array, value: Array, ends: Any, curve: str, level: float) -> "Band":
+        """Points that the bins leave without ends have no value either."""
+        unknown = np.isnan(ends[0])
+        reason = TOO_COARSE if unknown.any() else None
+        return cls(x, np.where(unknown, np.nan, value), ends[0], ends[1], curve, level, reason)
 
 
 def band(
@@ -39,25 +50,34 @@ def band(
     choose("curve", curve, ("roc", "pr", "cost"))
     z_score(level)
     x = np.linspace(0, 1, 101)[int(curve == "pr") :]
-    if view.undefined_reason():
+    if reason := view.undefined_reason():
         unknown = np.full(len(x), np.nan)
-        return Band(x, unknown, unknown, unknown, curve, level)
-
-    def heights(counts: Counts) -> Array:
-        if curve == "cost":
-            rows = [np.interp(x, *line) for line in cost.resampled_lines(counts)]
-        else:
-            pairs = zip(*map(np.atleast_2d, (counts.fp, counts.tp)), strict=True)
-            rows = [_height(curve, x, fp, tp) for fp, tp in pairs]
-        return np.reshape(rows, (*counts.positives.shape[:-1], len(x)))
-
-    value = heights(view.counts)
+        return Band(x, unknown, unknown, unknown, curve, level, reason)
+    value, doubt = heights(curve, x, view)
     draws, seed = whole_number("draws", draws, 10), whole_number("seed", seed, 0)
-    low, high, _ = bootstrap.spread(
-        view.counts, heights, value, level, draws, seed, curve == "cost"
+    low, high, stderr = bootstrap.spread(
+        view.counts, partial(_heights, curve, x), value, level, draws, seed, curve == "cost"
     )
-    low, high = np.clip([np.minimum(low, value), np.maximum(high, value)], 0, 1)
-    return Band(x, value, low, high, curve, level)
+    ends = doubt.allowed_for(np.minimum(low, value), np.maximum(high, value), stderr)
+    return Band.between(x, value, np.clip(ends, 0, 1), curve, level)
+
+
+def heights(curve: str, x: Array, view: View) -> tuple[Array, Doubt]:
+    """A curve at each `x`, and what the order inside bins could do to it."""
+    counts = view.counts
+    value = _heights(curve, x, counts)
+    orders = [counts.worst_order, counts.best_order] if counts.mixed.any() else []
+    found = np.array([value, *(_heights(curve, x, ordered) for ordered in orders)])
+    return value, Doubt.of_bounds(value, found.min(axis=0), found.max(axis=0))
+
+
+def _heights(curve: str, x: Array, counts: Counts) -> Array:
+    if curve == "cost":
+        rows = [np.interp(x, *line) for line in cost.resampled_lines(counts)]
+    else:
+        pairs = zip(*map(np.atleast_2d, (counts.fp, counts.tp)), strict=True)
+        rows = [_height(curve, x, fp, tp) for fp, tp in pairs]
+    return np.reshape(rows, (*counts.positives.shape[:-1], len(x)))
 
 
 def _height(curve: str, x: Array, fp: Array, tp: Array) -> Array:

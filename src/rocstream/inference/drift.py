@@ -13,6 +13,7 @@ from rocstream.kernels.jit import Array
 from rocstream.metrics import thresholds
 from rocstream.metrics.counts import ratio
 from rocstream.metrics.estimate import Estimate, Interval, bounded, no_interval, subtract, undefined
+from rocstream.metrics.measures import compute
 from rocstream.metrics.view import View
 from rocstream.state.floats import round_to
 
@@ -89,16 +90,25 @@ def psi(now: Distribution, reference: Distribution, level: float = 0.95) -> Inte
     cuts = np.unique(np.where(nearest < len(low), low.take(nearest, mode="clip"), top))
 
     def grouped(side: Distribution, other: Distribution) -> Array:
-        rows = side.n * np.diff(side.below(cuts, other)[0], prepend=0, append=1) + PSI_SMOOTHING
-        smoothed: Array = rows / rows.sum()
-        return smoothed
+        """Each group's smoothed share: if bins were filled evenly, at least, and at most."""
+        even, least, most = (np.concatenate([[0], s, [1]]) for s in side.below(cuts, other))
+        shares = np.maximum([np.diff(even), least[1:] - most[:-1], most[1:] - least[:-1]], 0)
+        smoothed: Array = side.n * shares + PSI_SMOOTHING
+        return smoothed / (side.n + PSI_SMOOTHING * (len(cuts) + 1))
+
+    def terms(mine: Array, theirs: Array) -> Array:
+        each: Array = (mine - theirs) * np.log(mine / theirs)
+        return each
 
     mine, theirs = grouped(now, reference), grouped(reference, now)
-    value = float(((mine - theirs) * np.log(mine / theirs)).sum())
+    value, apart = float(terms(mine[0], theirs[0]).sum()), terms(mine[1:], theirs[:0:-1])
+    overlap = (mine[1] <= theirs[2]) & (theirs[1] <= mine[2])
+    least, most = np.where(overlap, 0, apart.min(axis=0)).sum(), apart.max(axis=0).sum()
+    estimate = Estimate(value, (min(least, value), max(most, value)))
     # Its root is close to a distance, in which the noise of sampling is chi-distributed.
     noise = math.sqrt(chdtri(len(cuts), 1 - level) * (1 / now.n + 1 / reference.n))
-    root = math.sqrt(value)
-    return Interval(Estimate(value), max(root - noise, 0) ** 2, (root + noise) ** 2, level=level)
+    ends = np.maximum(np.sqrt(estimate.error_bounds) + np.array([-noise, noise]), 0) ** 2
+    return Interval(estimate, float(ends[0]), float(ends[1]), level=level, widened=True)
 
 
 def ks_change(now: Distribution, reference: Distribution, level: float) -> Interval:
@@ -107,7 +117,8 @@ def ks_change(now: Distribution, reference: Distribution, level: float) -> Inter
         return no_interval(undefined(reason), level)
     value = ks(now, reference)
     noise = math.sqrt(math.log(2 / (1 - level)) / 2 * (1 / now.n + 1 / reference.n))
-    return Interval(value, max(value - noise, 0), min(value + noise, 1), level=level)
+    least, most = value.error_bounds
+    return Interval(value, max(least - noise, 0), min(most + noise, 1), level=level, widened=True)
 
 
 def flag_rate_ratio(
@@ -118,18 +129,19 @@ def flag_rate_ratio(
         return no_interval(undefined(reason), level)
     threshold = thresholds.default_threshold(now.view) if threshold is None else threshold
 
-    def rate(side: Distribution) -> tuple[float, Any, Any]:
-        share, tail = thresholds.confusion(side.view, threshold).flag_rate, (1 - level) / 2
-        hits, misses = share * side.n, (1 - share) * side.n
-        low = betaincinv(hits, misses + 1, tail) if hits else 0.0
-        return share, low, betaincinv(hits + 1, misses, 1 - tail) if misses else 1.0
+    def rate(side: Distribution) -> tuple[Estimate, Any, Any]:
+        share, tail = compute(side.view, "flag_rate", threshold=threshold), (1 - level) / 2
+        fewest, most = (bound * side.n for bound in share.error_bounds)
+        low = betaincinv(fewest, side.n - fewest + 1, tail) if fewest else 0.0
+        return share, low, betaincinv(most + 1, side.n - most, 1 - tail) if most < side.n else 1.0
 
     (mine, my_low, my_high), (theirs, their_low, their_high) = rate(now), rate(reference)
     # Against a reference without flags, half a row stands in, so that the ratio is finite.
-    value = mine / (theirs or 0.5 / reference.n)
-    return Interval(
-        Estimate(value), my_low / their_high, float(ratio(my_high, their_low)), level=level
-    )
+    pairs = zip((mine, *mine.error_bounds), (theirs, *theirs.error_bounds[::-1]), strict=True)
+    value, least, most = (top / (bottom or 0.5 / reference.n) for top, bottom in pairs)
+    estimate = Estimate(value, (least, most), mine.reason or theirs.reason)
+    low, high = my_low / their_high, float(ratio(my_high, their_low))
+    return Interval(estimate, low, high, level=level, widened=True)
 
 
 def volume_ratio(volume: int, earlier: Sequence[int], level: float) -> Interval:
@@ -152,6 +164,7 @@ def difference(now: Interval, reference: Interval) -> Interval:
         value - math.hypot(now.value - now.low, reference.high - reference.value),
         value + math.hypot(now.high - now.value, reference.value - reference.low),
         level=now.level,
+        widened=now.widened and reference.widened,
     )
 
 

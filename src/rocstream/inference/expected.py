@@ -3,10 +3,12 @@
 import numpy as np
 from scipy.optimize import isotonic_regression
 
-from rocstream.kernels.areas import AP, AUC, binned_areas
+from rocstream.kernels.areas import AP, AUC
 from rocstream.kernels.jit import Array
 from rocstream.metrics.counts import ratio
+from rocstream.metrics.estimate import MAX_HALF_WIDTH
 from rocstream.metrics.view import View
+from rocstream.state.histograms import Histograms
 
 
 class Expectation:
@@ -29,9 +31,12 @@ class Expectation:
         mass = (scores.counts.negatives + scores.counts.positives)[::-1]
         positives = mass * self._chances[self._steps.searchsorted(low, "right")]
         bins = np.column_stack([np.zeros((len(low), 2)), mass - positives, positives])
-        areas = binned_areas(bins, np.array([[0, len(bins), 0]]), False)[0]
-        flagged = low >= np.array([scores.internal(t) for t in thresholds])[:, None]
+        areas = Histograms.single(bins, 0).areas()[:, 0]
+        cuts = np.array([scores.internal(t) for t in thresholds])[:, None]
+        flagged = low >= cuts
         found = (flagged * positives).sum(axis=1)
+        split = ~flagged & (scores.edges[1][::-1] > cuts)  # some of these rows are flagged too
+        found[(split * positives).sum(axis=1) > MAX_HALF_WIDTH * positives.sum()] = np.nan
         return {
             "prevalence": float(ratio(positives.sum(), mass.sum())),
             "roc_auc": areas[AUC],

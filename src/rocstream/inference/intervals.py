@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from numbers import Real
 from statistics import NormalDist
 from typing import Any, NamedTuple
@@ -11,12 +12,13 @@ import numpy as np
 from rocstream.errors import InputError, quote
 from rocstream.inference import bootstrap, influence
 from rocstream.inference.bootstrap import Spread
+from rocstream.inference.coarse import TOO_COARSE, Doubt
 from rocstream.kernels.jit import Array
 from rocstream.metrics import measures, thresholds
 from rocstream.metrics.calibration import calibration, group_starts
 from rocstream.metrics.confusion import Matrix
 from rocstream.metrics.counts import ratio
-from rocstream.metrics.estimate import TOO_FEW_ROWS, Interval, no_interval
+from rocstream.metrics.estimate import TOO_FEW_ROWS, Estimate, Interval, no_interval
 from rocstream.metrics.grouped import Grouped
 from rocstream.metrics.view import View
 from rocstream.options import whole_number
@@ -44,8 +46,11 @@ def interval(
     level: float = 0.95,
     draws: int = bootstrap.DRAWS,
     seed: int = 0,
+    *,
+    widen: bool = False,
     **parameters: Any,
 ) -> Interval:
+    """With `widen`, bins that are too coarse give the widest ends, and not NaN."""
     measure, z = measures.look_up(name, parameters), z_score(level)
     draws, seed = whole_number("draws", draws, 10), whole_number("seed", seed, 0)
     value = measure.compute(view, **parameters)
@@ -54,7 +59,9 @@ def interval(
             value, level, "the weights are too extreme to square; scale them toward 1"
         )
     partial_area = parameters.get("max_fpr") not in (None, 1)
-    method, spread = _METHODS["bootstrap" if partial_area else measure.interval]
+    if partial_area:
+        measure = replace(measure, interval="bootstrap", area=None)
+    method, spread = _METHODS[measure.interval]
     low, high, stderr = map(
         float, spread(_Asked(view, measure, value, level, draws, seed), **parameters)
     )
@@ -62,8 +69,23 @@ def interval(
         return no_interval(value, level, TOO_FEW_ROWS)
     if high == 0 and measure.better == measures.LOWER:  # no miss yet, which proves little
         high = float(wilson(0.0, view.effective_rows, z)[1])
-    low, high = np.clip([min(low, value), max(high, value)], *measure.limits).tolist()
-    return Interval(value, low, high, stderr, level, method)
+    doubt = doubt_of(view, measure, value)
+    if measure.interval == "mean" and not widen and _spread_is_hidden(view, measure):
+        return no_interval(value, level, TOO_COARSE)
+    doubt = doubt._replace(crowded=False) if widen else doubt
+    ends = np.ravel(doubt.allowed_for(min(low, value), max(high, value), stderr))
+    if np.isnan(ends).any() and not math.isinf(value):
+        return no_interval(value, level, TOO_COARSE)
+    low, high = ends.clip(*measure.limits).tolist()
+    return Interval(value, low, high, stderr, level, method, widened=bool(doubt.matters(stderr)))
+
+
+def doubt_of(view: View, measure: measures.Measure, value: Estimate) -> Doubt:
+    if measure.area is not None:
+        return Doubt.of_area(view.whole, measure.area).times(measure.limits[1] - measure.limits[0])
+    if measure.interval in ("bootstrap", "optimised"):
+        return Doubt.of_ranking(view.whole, value)
+    return Doubt.of_bounds(value, *value.error_bounds)
 
 
 def wilson(share: Any, n: Any, z: float) -> tuple[Array, Array]:
@@ -80,7 +102,7 @@ def auc_interval(groups: Grouped, auc: Any, z: float) -> Spread:
         stretch = np.exp(ratio(z * stderr, auc * (1 - auc)))
         low, high = (ratio(auc, auc + (1 - auc) * factor) for factor in (stretch, 1 / stretch))
     # Perfect separation has no variance. The scarcer class then limits what can be claimed.
-    scarcer = (ratio(groups.weights, groups.squares) * groups.weights).min(axis=0)
+    scarcer = groups.effective_rows.min(axis=0)
     perfect = ((auc == 0) | (auc == 1)) & np.isfinite(stderr)
     floor, ceiling = wilson(auc, scarcer, z)
     return np.where(perfect, floor, low), np.where(perfect, ceiling, high), stderr
@@ -105,6 +127,17 @@ def _mean(asked: _Asked) -> Spread:
     # The others are positive and skewed, so the interval is symmetric on the log scale.
     stretch = math.exp(min(half / value, 700))
     return value / stretch, value * stretch, stderr
+
+
+def _spread_is_hidden(view: View, measure: measures.Measure) -> bool:
+    """Whether a mean's standard error could double, by where scores lie inside their bins."""
+    if not view.counts.mixed.any():
+        return False
+    low, high = view.edges
+    ends = np.array([measure.formula(view, edge) for edge in (low, high.clip(max=view.extent[1]))])
+    least = np.where(ends[0] * ends[1] > 0, np.abs(ends).min(axis=0), 0)
+    most = np.abs(ends).max(axis=0)
+    return influence.variance(view, tuple(most)) > 4 * influence.variance(view, tuple(least))
 
 
 def _share(asked: _Asked, threshold: float | None = None) -> Spread:

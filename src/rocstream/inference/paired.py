@@ -8,20 +8,18 @@ from itertools import combinations
 import numpy as np
 
 from rocstream.errors import InputError, choose
-from rocstream.inference.bands import Band
-from rocstream.inference.intervals import z_score
+from rocstream.inference.bands import Band, heights
+from rocstream.inference.coarse import TOO_COARSE
+from rocstream.inference.intervals import doubt_of, z_score
 from rocstream.inference.pairing import GRID, MOST_CHOSEN_FROM, PAIRED, Spreads
 from rocstream.kernels.jit import Array
-from rocstream.metrics import cost
 from rocstream.metrics.counts import ratio
 from rocstream.metrics.estimate import TOO_FEW_ROWS, Interval, no_interval, subtract
-from rocstream.metrics.measures import compute
+from rocstream.metrics.measures import MEASURES, compute
 from rocstream.metrics.view import View
 from rocstream.state.file import Document
 from rocstream.state.saved import document_of, state_from
 from rocstream.state.slices import in_order
-
-_TOO_COARSE = "the scores lie too close for the bins to pair them; raise memory_limit"
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,7 +60,8 @@ class Paired:
         pair, z = self._pair(model, baseline), z_score(level)
         choose("paired metric", name, PAIRED)
         first, second = self.views[model], self.views[baseline]
-        value = subtract(compute(first, name), compute(second, name))
+        own, other = compute(first, name), compute(second, name)
+        value = subtract(own, other)
         spread = self.spreads.sums[()][pair, 0, PAIRED.index(name)]
         weight, squares = first.whole.weights[:, 0], first.whole.squares[:, 0]
         if name != "roc_auc":  # DeLong conditions on the classes' sizes
@@ -70,16 +69,20 @@ class Paired:
         with np.errstate(over="ignore", invalid="ignore"):
             variance = float(ratio(spread, np.maximum(weight**2 - squares, 0)).sum())
         if not math.isfinite(variance + value):
-            exact = first.state.overall.exact_areas or second.state.overall.exact_areas
-            coarse = exact and name in PAIRED[:2] and np.isnan(spread).any()
-            return no_interval(value, level, _TOO_COARSE if coarse else TOO_FEW_ROWS)
+            return no_interval(value, level, TOO_FEW_ROWS)
         # A difference that binning alone could explain is no evidence.
         gap = 0.0 if value.error_bounds[0] < 0 < value.error_bounds[1] else abs(value)
         # Where every row moves alike there is no variance, but the next row might not.
         stderr = math.sqrt(variance) or gap * math.sqrt(ratio(ratio(squares, weight), weight).max())
+        doubt = doubt_of(first, MEASURES[name], own).less(doubt_of(second, MEASURES[name], other))
+        ends = doubt.allowed_for(value - z * stderr, value + z * stderr, stderr)
+        low, high = np.ravel(ends).tolist()
+        if math.isnan(low):
+            return no_interval(value, level, TOO_COARSE)
+        if widened := bool(doubt.matters(stderr)):
+            gap = min(gap, *map(abs, value.error_bounds))
         p_value = math.erfc(gap / stderr / math.sqrt(2)) if stderr else 1.0
-        low, high = value - z * stderr, value + z * stderr
-        return Interval(value, low, high, stderr, level, "paired", p_value=p_value)
+        return Interval(value, low, high, stderr, level, "paired", None, p_value, widened)
 
     def cost_band(self, model: str, baseline: str, level: float = 0.95) -> Band:
         """At each probability cost, only the rows on which the two models disagree add variance."""
@@ -87,10 +90,10 @@ class Paired:
             raise InputError("A slice has no cost band. Compare again with a filter for its rows.")
         agreement, z = self.spreads.agreement[self._pair(model, baseline)], z_score(level)
         first, second = self.views[model], self.views[baseline]
-        if first.undefined_reason():
+        if reason := first.undefined_reason():
             unknown = np.full(len(GRID), np.nan)
-            return Band(GRID.copy(), unknown, unknown, unknown, "cost difference", level)
-        value = cost.cost_curve(first).at(GRID) - cost.cost_curve(second).at(GRID)
+            return Band(GRID.copy(), unknown, unknown, unknown, "cost difference", level, reason)
+        (own, own_doubt), (other, other_doubt) = (heights("cost", GRID, v) for v in (first, second))
         variance = np.zeros(len(GRID))
         for side, share in enumerate((1 - GRID, GRID)):
             table = agreement[side].cumsum(axis=0).cumsum(axis=1)
@@ -98,8 +101,10 @@ class Paired:
             only_first, only_second = table[:-1, -1] - both, table[-1, :-1] - both
             spread = only_first + only_second - (only_first - only_second) ** 2 / total
             variance += share**2 * np.maximum(spread, 0) / first.weights[side] ** 2
-        half = z * np.sqrt(variance)
-        return Band(GRID.copy(), value, value - half, value + half, "cost difference", level)
+        value, stderr = own - other, np.sqrt(variance)
+        doubt = own_doubt.less(other_doubt)
+        ends = doubt.allowed_for(value - z * stderr, value + z * stderr, stderr)
+        return Band.between(GRID.copy(), value, ends, "cost difference", level)
 
     def document(self) -> Document:
         return {

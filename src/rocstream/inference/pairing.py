@@ -14,7 +14,6 @@ import numpy as np
 from rocstream.columns.rows import Rows
 from rocstream.errors import changed_between_passes
 from rocstream.inference import influence
-from rocstream.kernels.areas import AP_LOW, AUC_LOW
 from rocstream.kernels.jit import Array
 from rocstream.kernels.layout import KEY
 from rocstream.kernels.paired import (
@@ -27,12 +26,11 @@ from rocstream.kernels.paired import (
     fill_regions,
 )
 from rocstream.metrics import cost, means
-from rocstream.metrics.estimate import too_wide
 from rocstream.metrics.view import View
 from rocstream.options import Options
-from rocstream.state.cuts import Cuts
+from rocstream.state.cuts import Cuts, GroupCuts
 from rocstream.state.memory import scratch
-from rocstream.state.slices import SliceFinder, SliceKey, in_order
+from rocstream.state.slices import KnownSlices, SliceFinder, in_order
 
 # The measures that the kernel pairs, in its order.
 PAIRED = ("roc_auc", "average_precision", "log_loss", "brier")
@@ -61,9 +59,11 @@ class Spreads:
 class _Lookup:
     """One model's influences by score, for each group of a grouping."""
 
-    def __init__(self, entries: Array, shapes: Array, losses: Array) -> None:
-        """`shapes` has each group's number of entries, and its grain."""
-        self._parts, self.losses = (entries, shapes, losses), losses
+    def __init__(self, entries: Array, shapes: Array, losses: Array, lows: Array | None) -> None:
+        """`shapes` has each group's entries and grain. Off the grid, entries go by their `lows`."""
+        self._parts, self.losses = (entries, shapes, losses, lows), losses
+        groups = np.arange(len(shapes)).repeat(shapes[:, 0])
+        self._cuts = None if lows is None else GroupCuts(groups, lows)
         sizes = np.array([1 << (2 * size).bit_length() for size in shapes[:, 0].tolist()])
         self.regions = np.column_stack([sizes.cumsum() - sizes, sizes - 1, shapes[:, 1]])
         self.slots = scratch(sizes.sum() * SLOT_WIDTH, np.float32).reshape(-1, SLOT_WIDTH)
@@ -74,11 +74,16 @@ class _Lookup:
     def of(cls, view: View, grouping: Grouping) -> "_Lookup":
         whole = View(view.state.sliced_by(grouping)) if grouping else view
         views = [whole.slice(i) for i in range(len(whole.sliced.groups))] if grouping else [view]
-        entries = [_entries(each, with_costs=not grouping) for each in views]
-        grains = [each.state.overall.histograms.grains[0] for each in views]
+        entries = np.concatenate([_entries(each, with_costs=not grouping)[::-1] for each in views])
+        shapes = np.array([(len(each.histogram.bins), *each.histogram.grains) for each in views])
         losses = np.array([[0, 0, means.log_loss(each), means.brier(each)] for each in views])
-        shapes = np.column_stack([list(map(len, entries)), grains])
-        return cls(np.concatenate(entries), shapes, losses)
+        if all(each.histogram.edges is None for each in views):
+            return cls(entries, shapes, losses, None)
+        entries.view(np.int64)[:, KEY], shapes[:, 1] = np.arange(len(entries)) + 1, 1
+        return cls(entries, shapes, losses, np.concatenate([each.edges[0][::-1] for each in views]))
+
+    def keys(self, scores: Array, groups: Array | None) -> Array | None:
+        return None if self._cuts is None else self._cuts.locate(scores, groups)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _Lookup, self._parts  # the slots are mostly empty
@@ -103,8 +108,7 @@ class PairAccumulator:
 
     def __init__(self, lookups: Lookups) -> None:
         self._lookups, self._n_rows = lookups, 0
-        self._keys: Sequence[SliceKey] = ()
-        self._places = np.empty(0, np.int64)
+        self._slices = KnownSlices(lookups.slices)
         self._pairs = list(combinations(range(len(lookups.models[()])), 2))
         self._sums = {
             grouping: np.zeros((len(self._pairs), len(models[0].regions), N_MEASURES, 2))
@@ -119,11 +123,7 @@ class PairAccumulator:
         self._add(models, (), None)
         if rows.codes is None:
             return
-        if rows.keys is not self._keys:
-            self._keys, self._places = rows.keys, lookups.slices.places_of(rows.keys)
-        places = self._places.take(rows.codes)
-        if places.min(initial=0) < 0:
-            raise changed_between_passes()
+        places = self._slices.places(rows.codes, rows.keys)
         for grouping, groups in lookups.groups.items():
             self._add(models, grouping, places if len(lookups.groups) == 1 else groups.take(places))
 
@@ -136,8 +136,8 @@ class PairAccumulator:
         keys = [
             Cuts.of(options.edges, options.sign, own.float_type).locate(own.scores)
             if options.edges and not grouping
-            else None
-            for own in models
+            else lookup.keys(own.scores, groups)
+            for own, lookup in zip(models, lookups, strict=True)
         ]
         for pair, (i, j) in enumerate(self._pairs):
             a, b = lookups[i], lookups[j]
@@ -159,20 +159,15 @@ def _cost_steps(view: View) -> Array:
 
 
 def _entries(view: View, with_costs: bool) -> Array:
-    bins = view.state.overall.histograms[0][::-1]
+    bins = view.histogram.bins[::-1]
     entries = np.zeros((len(bins), SLOT_WIDTH), np.float32)
     entries.view(np.int64)[:, KEY] = bins.view(np.int64)[:, KEY]
     if view.undefined_reason():
         return entries
     placements = influence.of_auc(view)
     auc = (view.counts.hits * placements[1]).sum()
-    for column, low, moved in (
-        (AUC_INFLUENCE, AUC_LOW, np.subtract(placements, auc)),
-        (AP_INFLUENCE, AP_LOW, influence.of_average_precision(view)),
-    ):
-        # An exact value may stand beside bins that are too coarse to tell one row from another.
-        blind = view.state.overall.exact_areas and too_wide(*view.whole.binned[low : low + 2, 0])
-        entries[:, column : column + 2] = np.nan if blind else np.transpose(moved)
+    entries[:, AUC_INFLUENCE : AUC_INFLUENCE + 2] = np.subtract(placements, auc).T
+    entries[:, AP_INFLUENCE : AP_INFLUENCE + 2] = np.transpose(influence.of_average_precision(view))
     if with_costs:
         entries[:, COST_STEP] = _cost_steps(view)
     return entries

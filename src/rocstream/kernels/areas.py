@@ -7,7 +7,8 @@ import numpy as np
 from rocstream.kernels.jit import Array, helper, kernel
 from rocstream.kernels.layout import MASS, SCORE, SQUARES
 
-AUC, AUC_LOW, AUC_HIGH, AP, AP_LOW, AP_HIGH, AUC_VARIANCE = range(7)
+# An area's noise is the root of the sum of the squares of its bins' errors.
+AUC, AUC_LOW, AUC_HIGH, AUC_NOISE, AP, AP_LOW, AP_HIGH, AP_NOISE, AUC_VARIANCE = range(9)
 
 
 @helper
@@ -44,10 +45,13 @@ def _add(total: float, lost: float, term: float) -> tuple[float, float]:
     return updated, (updated - total) - (term - lost)
 
 
-@kernel()
-def binned_areas(bins: Array, spans: Array, weighted: bool) -> Array:
-    """Each histogram's AUC and AP with their bounds, and DeLong's variance of the AUC."""
-    results = np.empty((len(spans), 7))
+@kernel("errors")
+def binned_areas(bins: Array, spans: Array, weighted: bool, errors: Array) -> Array:
+    """Each histogram's AUC and AP with their bounds, and DeLong's variance of the AUC.
+
+    Unless it is empty, `errors` gets each unsure bin's part in the two half-widths.
+    """
+    results = np.empty((len(spans), 9))
     squares = SQUARES if weighted else MASS
     for group in range(len(spans)):
         start, stop = spans[group, 0], spans[group, 1]
@@ -60,7 +64,9 @@ def binned_areas(bins: Array, spans: Array, weighted: bool) -> Array:
         # A power of two changes no digit, and keeps products of extreme weights in range.
         unit = math.ldexp(1.0, -math.frexp(positives)[1])
         tp = fp = losing = unsure = ap = under = over = 0.0
-        tp_lost = fp_lost = losing_lost = ap_lost = 0.0
+        tp_lost = fp_lost = losing_lost = ap_lost = auc_noise = ap_noise = 0.0
+        per_hit = 1 / (positives * unit)
+        per_pair = per_hit / (negatives * unit) if negatives else 0.0
         for i in range(stop - 1, start - 1, -1):
             negative, positive = bins[i, MASS] * unit, bins[i, MASS + 1] * unit
             if positive > 0:
@@ -73,6 +79,12 @@ def binned_areas(bins: Array, spans: Array, weighted: bool) -> Array:
                     unsure += positive * negative / 2
                     under += gain - worst
                     over += best - gain
+                    auc_error = positive * negative / 2 * per_pair
+                    ap_error = (best - worst) / 2 * per_hit
+                    auc_noise += auc_error * auc_error
+                    ap_noise += ap_error * ap_error
+                    if len(errors):
+                        errors[i, 0], errors[i, 1] = auc_error, ap_error
                 ap, ap_lost = _add(ap, ap_lost, gain)
             tp, tp_lost = _add(tp, tp_lost, positive)
             fp, fp_lost = _add(fp, fp_lost, negative)
@@ -95,7 +107,25 @@ def binned_areas(bins: Array, spans: Array, weighted: bool) -> Array:
         result[AUC], result[AP] = auc, ap
         result[AUC_LOW], result[AUC_HIGH] = auc - unsure / pairs, auc + unsure / pairs
         result[AP_LOW], result[AP_HIGH] = ap - under / tp, ap + over / tp
+        result[AUC_NOISE], result[AP_NOISE] = math.sqrt(auc_noise), math.sqrt(ap_noise)
     return results
+
+
+@kernel()
+def largest_hidden(bins: Array, spans: Array) -> Array:
+    """By class, the most weight in a mixed bin of each histogram, and in one with both classes."""
+    largest = np.empty((len(spans), 2, 2))
+    for group in range(len(spans)):
+        negative = positive = shared_negative = shared_positive = 0.0
+        for i in range(spans[group, 0], spans[group, 1]):
+            mixed = bins[i, SCORE] != bins[i, SCORE]
+            low, high = bins[i, MASS] * mixed, bins[i, MASS + 1] * mixed
+            negative, positive = max(negative, low), max(positive, high)
+            shared_negative = max(shared_negative, low * (high > 0))
+            shared_positive = max(shared_positive, high * (low > 0))
+        largest[group, 0, 0], largest[group, 0, 1] = negative, positive
+        largest[group, 1, 0], largest[group, 1, 1] = shared_negative, shared_positive
+    return largest
 
 
 @kernel()

@@ -63,3 +63,27 @@ def fold(
         detour = _DETOUR if ties > len(block) // 8 else detour - 1
         done, opened = done + len(block), opened + new
     return done, opened
+
+
+@kernel("slots")
+def count_keyed(
+    scores: Array,
+    classes: Array,
+    weights: Array | None,
+    counts: Array | None,
+    given_keys: Array,
+    room: int,
+    slots: Array,
+) -> tuple[int, int]:
+    """As `fold`, for checked rows that need no sums and bring their own keys."""
+    keys, missed = np.empty(BLOCK, np.int64), np.empty(BLOCK, np.uint32)
+    no_counters = np.empty(0, np.int16)
+    done = opened = 0
+    while done < len(scores) and opened <= room:
+        stop = min(done + min(BLOCK, len(slots) // 4), len(scores))
+        opened += count_block(
+            scores[done:stop], classes[done:stop], weights, counts, given_keys, done, 1, 0,
+            BY_TABLE, slots, no_counters, keys, missed,
+        )[0]  # fmt: skip
+        done = stop
+    return done, opened

@@ -139,3 +139,10 @@ def fitting_grain(scores: Array, max_bins: int) -> tuple[int, int, int]:
         half -= sampled[middle] != sampled[middle - 1]
     centre = sampled[middle] >> shift if len(sampled) else 0
     return grain + shift, count_distinct(keys, shift), centre
+
+
+@kernel()
+def fitting_shift(keys: Array, max_bins: int) -> tuple[int, int]:
+    """The fewest bits to drop from ordered keys for them to fit, and their bins then."""
+    shift = bits_to_drop(keys, max_bins)
+    return shift, count_distinct(keys, shift)

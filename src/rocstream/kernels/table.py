@@ -13,9 +13,8 @@ from rocstream.kernels.jit import Array, helper, kernel, step
 from rocstream.kernels.layout import KEY, MASS, SCORE, SQUARES, WEIGHTED_WIDTH
 
 EMPTY = -(2**63)
-# Counters cover this many neighbouring keys, for each sign. The last stands for all the others.
-COUNTED_KEYS = 1 << 18
-N_COUNTERS = 4 * COUNTED_KEYS
+# Counters cover a run of keys, of which the last stands for all the others, by sign and class.
+COUNTERS_A_KEY = 4
 # A block's route: straight to the table, or by counters, which cost less for scores in [0, 1].
 BY_TABLE, BY_COUNTER, BY_UNIT_COUNTER = range(3)
 _CREDIT = 0x7FFF
@@ -46,19 +45,19 @@ def find_slot(slots: Array, key: int, grain: int, first: int, mask: int) -> int:
 
 
 @helper
-def _place(key: int, first_key: int) -> int:
-    return np.int64(min(np.uint64(key - first_key), np.uint64(COUNTED_KEYS - 1)))  # type: ignore[return-value]
+def _place(key: int, first_key: int, n_keys: int) -> int:
+    return np.int64(min(np.uint64(key - first_key), np.uint64(n_keys - 1)))  # type: ignore[return-value]
 
 
 @helper
-def _counter(key: int, first_key: int) -> int:
+def _counter(key: int, first_key: int, n_keys: int) -> int:
     sign = -1 if key < 0 else 0
-    return 2 * (_place(key ^ sign, first_key) + (sign & COUNTED_KEYS))
+    return 2 * (_place(key ^ sign, first_key, n_keys) + (sign & n_keys))
 
 
 @helper
-def _has_counter(key: int, first_key: int) -> bool:
-    return 0 <= (key ^ (key >> 63)) - first_key < COUNTED_KEYS - 1
+def _has_counter(key: int, first_key: int, n_keys: int) -> bool:
+    return 0 <= (key ^ (key >> 63)) - first_key < n_keys - 1
 
 
 @step
@@ -72,13 +71,14 @@ def _count_down(
     missed: Array,
 ) -> int:
     """Count the rows that have a live counter, and list the others in `missed`."""
+    n_keys = len(counters) // COUNTERS_A_KEY
     if probabilities:  # half the arithmetic, and a score of 1 finds no counter
         for i in range(len(scores)):
             key = shift_down(unit_key(scores[i]), grain)
-            missed[i] = 2 * _place(key, first_key) + classes[i]
+            missed[i] = 2 * _place(key, first_key, n_keys) + classes[i]
     else:
         for i in range(len(scores)):
-            missed[i] = _counter(coarse_key(scores[i], grain), first_key) + classes[i]
+            missed[i] = _counter(coarse_key(scores[i], grain), first_key, n_keys) + classes[i]
     n_missed = 0
     for i in range(len(scores)):
         counter = missed[i]
@@ -120,10 +120,10 @@ def count_block(
 ) -> tuple[int, int]:
     """Add a block of rows, whose weights, counts and keys lie from `start` on.
 
-    `given_keys` names each row's bin where edges are fixed. Returns the number of new bins, and of
+    `given_keys` names each row's bin off the grid. Returns the number of new bins, and of
     the ties that took the slow way.
     """
-    mask = len(slots) - 1
+    mask, n_keys = len(slots) - 1, len(counters) // COUNTERS_A_KEY
     if weights is None and counts is None and route != BY_TABLE:
         unit = route == BY_UNIT_COUNTER
         n_missed = _count_down(scores, classes, grain, first_key, unit, counters, missed)
@@ -155,9 +155,9 @@ def count_block(
             n_ties += 1
         else:
             slots[slot, SCORE] = np.nan
-            if len(counters) and _has_counter(key, first_key):
+            if _has_counter(key, first_key, n_keys):
                 for side in range(2):
-                    counter = _counter(key, first_key) + side
+                    counter = _counter(key, first_key, n_keys) + side
                     slots[slot, MASS + side] += _CREDIT - counters[counter]
                     counters[counter] = _CREDIT
         _add_mass(slots, slot, classes[row], weights, counts, start + row)
@@ -168,15 +168,15 @@ def count_block(
 def settle(slots: Array, counters: Array, first_key: int, n_bins: int) -> Array:
     """The table's bins, in no order, less the credit that their counters have not used."""
     bins = np.empty((n_bins, min(slots.shape[1], WEIGHTED_WIDTH)))
-    n = 0
+    n, n_keys = 0, len(counters) // COUNTERS_A_KEY
     for slot in range(len(slots)):
         key = bits(slots[slot, KEY])
         if key != EMPTY:
             for column in range(bins.shape[1]):
                 bins[n, column] = slots[slot, column]
-            if len(counters):
+            if n_keys:
                 for side in range(2):
-                    bins[n, MASS + side] -= counters[_counter(key, first_key) + side]
+                    bins[n, MASS + side] -= counters[_counter(key, first_key, n_keys) + side]
             n += 1
     return bins
 

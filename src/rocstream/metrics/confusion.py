@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -107,6 +107,8 @@ class Confusion(Plottable):
     fp: float
     fn: float
     tn: float
+    # From a search: the most by which any threshold on the raw scores could beat this one.
+    shortfall: float = field(default=0.0, repr=False, compare=False)
 
     accuracy = _measure("accuracy", "The share of rows that are classed rightly.")
     precision = _measure("precision", "The share of flagged rows that are positive.")

@@ -71,15 +71,22 @@ class CostCurve(Curve):
 
     @property
     def operating_range(self) -> tuple[float, float] | None:
-        """The probability costs between which the model beats both trivial classifiers."""
+        """The probability costs between which the model beats both trivial classifiers.
+
+        Both are NaN where the bins are too coarse to tell.
+        """
+        if not self._reason and math.isnan(self.area):
+            return math.nan, math.nan
         trivial = CostCurve(np.array([0, 0.5, 1]), np.array([0, 0.5, 0]), np.full(3, np.nan))
         ranges = self.better_than(trivial)
         return (ranges[0][0], ranges[-1][1]) if ranges else None
 
     def better_than(self, other: "CostCurve") -> list[tuple[float, float]]:
         """The ranges of probability cost in which this curve lies below `other`."""
-        x = np.union1d(self.probability_cost, other.probability_cost)
-        gain = np.interp(x, *other._line) - np.interp(x, *self._line)
+        x = reduce(np.union1d, (self.probability_cost, other.probability_cost, other._best_line[0]))
+        theirs = other.at(x)  # where that is withheld, only beating its best case is certain
+        theirs = np.where(np.isnan(theirs), np.interp(x, *other._best_line), theirs)
+        gain = theirs - np.interp(x, *self._line)
         gain[np.abs(gain) < 1e-12] = 0
         ranges: list[tuple[float, float]] = []
         for i in np.flatnonzero((gain[:-1] > 0) | (gain[1:] > 0)).tolist():

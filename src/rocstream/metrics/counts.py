@@ -65,11 +65,26 @@ class Counts:
 
     @cached_property
     def best_roc(self) -> tuple[Array, Array] | None:
-        """The ROC points if each mixed bin's positives came first; None if no bin is mixed."""
-        if not self.mixed.any():
-            return None
-        fpr = np.where(self.mixed, self.fpr[:-1], self.fpr[1:])
-        return np.concatenate([[0], fpr, [1]]), np.append(self.tpr, 1)
+        """The ROC points in the best order; None if no bin is mixed."""
+        return (self.best_order.fpr, self.best_order.tpr) if self.mixed.any() else None
+
+    @cached_property
+    def best_order(self) -> "Counts":
+        """As if each mixed bin's positives came before its negatives."""
+        return self._ordered(later=0)
+
+    @property
+    def worst_order(self) -> "Counts":
+        return self._ordered(later=1)
+
+    def _ordered(self, later: int) -> "Counts":
+        """Each bin as two, of which the second takes one class of a mixed one."""
+        sides = np.zeros((2, len(self.mixed), 2))
+        sides[:, :, 0] = self.negatives, self.positives
+        sides[later, :, 1] = sides[later, :, 0] * self.mixed
+        sides[later, :, 0] *= ~self.mixed
+        negatives, positives = sides.reshape(2, -1)
+        return Counts(negatives, positives, np.zeros(len(negatives), bool), negatives, positives)
 
 
 def running_total(values: Array) -> Array:

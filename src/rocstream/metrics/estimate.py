@@ -10,6 +10,10 @@ from rocstream.kernels.jit import Array
 # Under default bins, a value that is less certain than this is withheld.
 MAX_HALF_WIDTH = 0.01
 TOO_FEW_ROWS = "there are too few rows"
+FINER_BINS = (
+    "evaluate files or a table, which can be read again for sharper bins, or choose more bins (for "
+    "slices, slice_bins), or exact=True with enough memory_limit"
+)
 
 
 class Estimate(float):
@@ -75,6 +79,7 @@ class Interval:
     method: str = "none"
     reason: str | None = None  # why there is no interval
     p_value: float = math.nan  # two-sided, for a difference between models
+    widened: bool = False  # whether the ends also allow for all of the value's binning error
 
 
 def undefined(reason: str) -> Estimate:
@@ -94,10 +99,7 @@ def bounded(value: float, low: float, high: float, default_bins: bool) -> Estima
     """An estimate inside its bounds, or NaN if they are wide under bins that we chose."""
     low, high = min(low, high), max(low, high)
     if default_bins and too_wide(low, high):
-        reason = (
-            f"the bins place it only between {low:.4g} and {high:.4g}; "
-            "choose more bins (for slices, slice_bins), or exact=True with enough memory_limit"
-        )
+        reason = f"the bins place it only between {low:.4g} and {high:.4g}; {FINER_BINS}"
         return Estimate(math.nan, (low, high), reason)
     return Estimate(min(max(value, low), high), (low, high))
 

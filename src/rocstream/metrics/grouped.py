@@ -6,13 +6,12 @@ from functools import cached_property
 import numpy as np
 
 from rocstream.kernels import layout
-from rocstream.kernels.areas import AP, AUC, AUC_VARIANCE, binned_areas
+from rocstream.kernels.areas import AP, AUC, AUC_VARIANCE
 from rocstream.kernels.jit import Array
 from rocstream.metrics.counts import ratio
 from rocstream.options import Options
 from rocstream.state.groups import Groups
-from rocstream.state.histograms import BINS_A_TASK
-from rocstream.threads import map_threads, runs_of
+from rocstream.state.histograms import Histograms
 
 ROW_COUNTS = ("n_rows", "n_positive", "n_negative", "n_unlabelled", "n_dropped")
 
@@ -44,6 +43,12 @@ class Grouped:
         """Each class's sum of squared weights."""
         squares: Array = self.groups.strata[..., 2:].sum(axis=1).T
         return squares
+
+    @property
+    def effective_rows(self) -> Array:
+        """For each class, the number of equally weighted rows that would be as informative."""
+        rows: Array = ratio(self.weights, self.squares) * self.weights
+        return rows
 
     @property
     def prevalence(self) -> Array:
@@ -85,15 +90,7 @@ class Grouped:
     @cached_property
     def binned(self) -> Array:
         """What the bins alone say of the two areas, as in kernels.areas."""
-        histograms = self.groups.histograms
-
-        def areas_of(run: slice) -> Array:
-            return binned_areas(histograms.bins, histograms.spans[run], histograms.weighted)
-
-        if len(self.groups) == 1:
-            return areas_of(slice(None)).T
-        starts = np.concatenate([[0], histograms.sizes.cumsum()])
-        return np.concatenate(map_threads(areas_of, runs_of(starts, BINS_A_TASK))).T
+        return self.groups.by_sharpest(Histograms.areas)
 
     def _area(self, which: int, first: int) -> Array:
         if exact := self.groups.exact_areas:

@@ -9,6 +9,7 @@ from operator import attrgetter
 from typing import Any, Literal
 
 from rocstream.errors import InputError, choose, quote
+from rocstream.kernels.areas import AP, AUC
 from rocstream.metrics import confusion, cost, means, ranking, thresholds
 from rocstream.metrics.calibration import ece
 from rocstream.metrics.curves import croc_baseline
@@ -32,6 +33,7 @@ class Measure:
     limits: tuple[float, float] = (0, 1)
     better: int = HIGHER
     needs_labels: bool = True
+    area: int | None = None  # AUC or AP, if at its default parameters it only stretches that
 
     @cached_property
     def parameters(self) -> list[str]:
@@ -71,11 +73,11 @@ def _f_score(view: View, beta: float = 1, threshold: float | None = None) -> Est
 HEADLINE = {
     "roc_auc": Measure(
         "ROC AUC", "How well the scores rank.",
-        ranking.roc_auc, "DeLong", ranking.partial_auc, 0.5,
+        ranking.roc_auc, "DeLong", ranking.partial_auc, 0.5, area=AUC,
     ),
     "average_precision": Measure(
         "Average precision", "The area under precision and recall.", ranking.average_precision,
-        "bootstrap", lambda: ranking.resampled_average_precision, means.prevalence,
+        "bootstrap", lambda: ranking.resampled_average_precision, means.prevalence, area=AP,
     ),
     "log_loss": Measure(
         "Log-loss", "How good the scores are as probabilities. Lower is better.",
@@ -91,7 +93,9 @@ SUMMARY = HEADLINE | {
         "KS", "The largest gap between the two classes' cumulative scores.",
         _ranked(lambda: ranking.ks), "optimised", lambda: ranking.ks, 0,
     ),
-    "gini": Measure("Gini", "Twice the AUC, less 1.", ranking.gini, "DeLong", None, 0, _SIGNED),
+    "gini": Measure(
+        "Gini", "Twice the AUC, less 1.", ranking.gini, "DeLong", None, 0, _SIGNED, area=AUC
+    ),
     "croc_auc": Measure(
         "CROC AUC", "The AUC with the top of the ranking magnified.",
         _ranked(ranking.croc_auc), "bootstrap", ranking.croc_auc, lambda _: croc_baseline(),

@@ -11,12 +11,14 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from rocstream.errors import choose
-from rocstream.kernels.areas import AP, AP_HIGH, binned_areas
+from rocstream.kernels.areas import AP, AP_HIGH
 from rocstream.kernels.jit import Array
+from rocstream.kernels.layout import WEIGHTED_WIDTH
 from rocstream.metrics.counts import Counts, dot, ratio
 from rocstream.metrics.estimate import Estimate, undefined
 from rocstream.metrics.view import View
 from rocstream.options import real_number
+from rocstream.state.histograms import Histograms
 
 Bounded: TypeAlias = tuple[Array, Array, Array]  # the value, at worst, at best
 Formula: TypeAlias = Callable[[Counts], Bounded]
@@ -56,8 +58,8 @@ def resampled_average_precision(counts: Counts) -> Bounded:
     bins = np.stack(np.broadcast_arrays(keys, scores, *masses), axis=-1)[..., ::-1, :]
     starts = np.arange(0, counts.positives.size, len(keys))
     spans = np.column_stack([starts, starts + len(keys), starts])
-    areas = binned_areas(np.ascontiguousarray(bins).reshape(-1, 6), spans, True)
-    value, low, high = areas[:, AP : AP_HIGH + 1].T.reshape(3, *counts.positives.shape[:-1])
+    areas = Histograms(np.ascontiguousarray(bins).reshape(-1, WEIGHTED_WIDTH), spans).areas()
+    value, low, high = areas[AP : AP_HIGH + 1].reshape(3, *counts.positives.shape[:-1])
     return value, low, high
 
 

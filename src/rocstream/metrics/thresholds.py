@@ -1,23 +1,27 @@
-"""Confusion matrices at given thresholds, and the search for the best one."""
+"""Confusion matrices at given thresholds, and at all those whose counts are known."""
 
 import math
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from rocstream.errors import InputError, choose
+from rocstream.errors import InputError
 from rocstream.kernels.jit import Array
-from rocstream.metrics.confusion import FORMULAS, Confusion, Matrix, f_score
+from rocstream.metrics.confusion import FORMULAS, Confusion, Matrix
 from rocstream.metrics.counts import running_total
 from rocstream.metrics.estimate import Estimate
 from rocstream.metrics.view import View
 from rocstream.options import real_number
 from rocstream.state.floats import round_to
 
-GOALS = ("f1", "f_score", "youden", "mcc", "recall", "precision", "cost")
-# Measures that differ by less are equal, so that rounding does not decide a tie or a constraint.
-_SLACK = 1e-12
+
+class Points(NamedTuple):
+    """Every threshold whose counts are known, from the strictest down."""
+
+    thresholds: Array
+    matrix: Matrix
+    unknown: Array  # for each step to the next, whether other thresholds may lie in it
 
 
 def shown_thresholds(view: View) -> tuple[float, ...]:
@@ -37,7 +41,7 @@ def default_threshold(view: View) -> float:
 
 
 def confusion(view: View, threshold: float | None) -> Confusion:
-    return _confusion(view, *at(view, threshold), 0)
+    return confusion_at(view, *at(view, threshold), 0)
 
 
 def at(view: View, threshold: float | None, *, squares: bool = False) -> tuple[Array, Matrix]:
@@ -88,26 +92,32 @@ def _nearest(view: View, wanted: Array, squares: bool = False) -> tuple[Array, M
     return np.where(straddled, moved, wanted), Matrix(*binned)
 
 
-def points(view: View) -> tuple[Array, Matrix]:
-    """Every threshold whose counts are known, from the strictest down, and those counts."""
-    thresholds, matrix = view.thresholds, _binned(view)
-    if not view.counts.mixed.any():
-        return thresholds, matrix
+def points(view: View) -> Points:
+    thresholds, matrix, mixed = view.thresholds, _binned(view), view.counts.mixed
+    if not mixed.any():
+        return Points(thresholds, matrix, mixed)
     declared, extra = _declared(view)
-    scores = round_to(declared * view.options.sign, view.float_type)[::-1]
-    above, high = _bins_above(view, scores), view.edges[1]
-    inside = scores < np.append(high, -np.inf)[above]
-    merged = [
-        np.insert(own, above[inside] + 1, more[::-1][inside]) if inside.any() else own
+    declared, extra = declared[::-1], Matrix(*(cell[::-1] for cell in extra))
+    scores = round_to(declared * view.options.sign, view.float_type)
+    above = _bins_above(view, scores)
+    inside = scores < np.append(view.edges[1], -np.inf)[above]
+    # Where float types are mixed, a threshold may also pass narrow scores from the next bin.
+    ends = np.minimum(above + 1, len(mixed))
+    for own, more in ((matrix.tp, extra.tp), (matrix.fp, extra.fp)):
+        inside &= more <= own[ends] * (1 + 1e-9)
+    if not inside.any():
+        return Points(thresholds, matrix, mixed)
+    thresholds, *cells = (
+        np.insert(own, ends[inside], more[inside])
         for own, more in zip((thresholds, *matrix), (declared, *extra), strict=True)
-    ]
-    return merged[0], Matrix(*merged[1:])
+    )
+    return Points(thresholds, Matrix(*cells), np.insert(mixed, above[inside], True))
 
 
 def columns(view: View, thresholds: Iterable[float] | None) -> dict[str, Array]:
     """The counts and every measure at each threshold; by default, at all that are known."""
     if thresholds is None:
-        used, matrix = points(view)
+        used, matrix, _ = points(view)
     else:
         used, matrix = _nearest(view, np.array([real_number("threshold", t) for t in thresholds]))
     kind = np.float64 if view.state.weighted else np.int64
@@ -116,71 +126,7 @@ def columns(view: View, thresholds: Iterable[float] | None) -> dict[str, Array]:
     return {"threshold": used, **counts} | {name: f(shares) for name, f in FORMULAS.items()}
 
 
-def top(view: View, k: float | None, fraction: float | None) -> Confusion:
-    if (k is None) == (fraction is None):
-        raise InputError("Pass either k or fraction, as in top(k=100) or top(fraction=0.01).")
-    most = real_number("fraction", fraction, 0, 1) * view.total if k is None else k
-    most = real_number("k", most, 0)
-    thresholds, matrix = points(view)
-    reach = most + (_SLACK * most if view.state.weighted else min(_SLACK * most, 0.01))
-    flagged = matrix.tp + matrix.fp
-    last = flagged[flagged.searchsorted(reach, "right") - 1]
-    return _confusion(view, thresholds, matrix, int(flagged.searchsorted(last)))
-
-
-def best(
-    view: View,
-    goal: str,
-    beta: float,
-    constraints: dict[str, float | None],
-    costs: tuple[float, float, float | None],
-) -> Confusion:
-    choose("goal", goal, GOALS)
-    if goal != "cost" and costs != (1, 1, None):
-        raise InputError(f'Costs and prevalence do not bear on {goal}. Choose by "cost" instead.')
-    if goal not in ("f1", "f_score") and beta != 1:
-        raise InputError(f'beta does not bear on {goal}. Choose by "f_score" instead.')
-    thresholds, raw = points(view)
-    matrix = raw.shares()
-    if goal == "cost":
-        merit = -_expected_cost(view, matrix, *costs)
-    else:
-        merit = f_score(matrix, beta) if goal in ("f1", "f_score") else FORMULAS[goal](matrix)
-    if np.isnan(merit).all() or (goal != "cost" and view.undefined_reason(negatives=False)):
-        reason = view.undefined_reason() or "all rows have the same score"
-        raise InputError(f"No threshold is best by {goal}: {reason}.")
-    for name, limit in constraints.items():
-        if limit is not None:
-            side, measure = name.split("_")
-            sign = 1 if side == "min" else -1
-            reached = np.where(np.isnan(merit), np.nan, sign * FORMULAS[measure](matrix))
-            met = reached >= sign * real_number(name, limit, 0, 1) - _SLACK
-            if not met.any():
-                nearest = sign * np.fmax.reduce(reached)
-                raise InputError(
-                    f"No threshold meets {name}={limit:g}: the best {measure} on offer is "
-                    f"{nearest:.4g}. Loosen the constraint."
-                )
-            merit = np.where(met, merit, np.nan)
-    peak = np.nanmax(merit)
-    return _confusion(view, thresholds, raw, int(np.argmax(merit >= peak - _SLACK * abs(peak))))
-
-
-def _expected_cost(
-    view: View, matrix: Matrix, cost_fp: float, cost_fn: float, prevalence: float | None
-) -> Array:
-    cost_fp, cost_fn = (real_number("A cost", cost, 0, 1e100) for cost in (cost_fp, cost_fn))
-    if prevalence is not None:
-        share = real_number("prevalence", prevalence, 0, 1)
-        negatives, positives = matrix.fp[-1], matrix.tp[-1]
-        if view.undefined_reason():
-            return np.full(len(matrix.tp), np.nan)
-        cost_fp, cost_fn = cost_fp * (1 - share) / negatives, cost_fn * share / positives
-    cost: Array = cost_fp * matrix.fp + cost_fn * matrix.fn
-    return cost
-
-
-def _confusion(view: View, thresholds: Array, matrix: Matrix, place: int) -> Confusion:
+def confusion_at(view: View, thresholds: Array, matrix: Matrix, place: int) -> Confusion:
     kind = float if view.state.weighted else int
     return Confusion(float(thresholds[place]), *(kind(cell[place]) for cell in matrix))
 

@@ -14,6 +14,7 @@ from rocstream.metrics.grouped import Grouped
 from rocstream.options import Options
 from rocstream.state.cuts import Cuts
 from rocstream.state.floats import round_to, round_up_to
+from rocstream.state.histograms import Histograms
 from rocstream.state.state import State
 
 
@@ -80,8 +81,12 @@ class View:
         return low, high
 
     @cached_property
+    def histogram(self) -> Histograms:
+        return self.state.overall.sharpest(0)
+
+    @cached_property
     def counts(self) -> Counts:
-        histogram = self.state.overall.histograms.only(0)
+        histogram = self.histogram
         negatives, positives = histogram.masses[::-1].T.copy()
         squares = histogram.squares[::-1].T if histogram.weighted else (negatives, positives)
         return Counts(negatives, positives, np.isnan(self._bins[:, SCORE]), *squares)
@@ -96,12 +101,14 @@ class View:
         if not mixed.any():
             return scores, scores
         keys = np.ascontiguousarray(self._bins.view(np.int64)[:, KEY])
-        if self.options.edges:
+        if self.histogram.edges is not None:
+            low, high = self.histogram.edges[::-1].T.copy()
+        elif self.options.edges:
             cuts = Cuts.of(self.options.edges, self.options.sign, self.float_type).values
             fences = np.concatenate([[-np.inf], cuts, [np.inf]])
             low, high = fences[keys], fences[keys + 1]
         else:
-            low, high = bin_edges(keys, int(self.state.overall.histograms.grains[0]))
+            low, high = bin_edges(keys, int(self.histogram.grains[0]))
         lowest, highest = self.extent
         low[-1] = max(low[-1], lowest)
         with np.errstate(over="ignore"):
@@ -114,7 +121,16 @@ class View:
         """In the user's units, the threshold at each cumulative count."""
         # Nothing passes NaN, which serves where a score is infinite itself.
         nothing = np.nan if self.extent[1] == np.inf else np.inf
-        thresholds: Array = np.concatenate([[nothing], self.edges[0]]) * self.options.sign + 0.0
+        scores = np.concatenate([[nothing], self.edges[0]])
+        # Float32 0.7 passes a declared 0.7, though it lies below float64 0.7. Where both occur, the
+        # point that leaves it out takes the next float down, to which no rounding applies.
+        declared = np.sort(np.multiply(self.options.thresholds, self.options.sign))
+        places = len(scores) - 1 - scores[:0:-1].searchsorted(declared)
+        passed = self.state.overall.strata[0, :0:-1, :2].cumsum(axis=0)[::-1]
+        binned = np.column_stack([self.counts.fp[places], self.counts.tp[places]])
+        clash = places[(scores[places] == declared) & (passed > binned * (1 + 1e-9)).any(axis=1)]
+        scores[clash] = np.nextafter(scores[clash], -np.inf)
+        thresholds: Array = scores * self.options.sign + 0.0
         return thresholds
 
     @cached_property
@@ -157,4 +173,4 @@ class View:
 
     @cached_property
     def _bins(self) -> Array:
-        return self.state.overall.histograms[0][::-1]
+        return self.histogram.bins[::-1]

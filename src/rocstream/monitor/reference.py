@@ -9,7 +9,7 @@ from rocstream.inference.drift import Distribution
 from rocstream.inference.expected import Expectation
 from rocstream.inference.intervals import interval
 from rocstream.metrics.estimate import Interval
-from rocstream.metrics.measures import MEASURES
+from rocstream.metrics.measures import MEASURES, compute
 from rocstream.metrics.view import View
 from rocstream.monitor.store.session import Session
 from rocstream.monitor.window import Window
@@ -31,14 +31,16 @@ class Reference:
 
     @cached_property
     def expectation(self) -> Expectation | None:
-        return None if self.labelled.undefined_reason() else Expectation(self.labelled)
+        unknown = any(compute(self.labelled, n).reason for n in ("roc_auc", "average_precision"))
+        return None if unknown else Expectation(self.labelled)
 
     def view_for(self, metric: str) -> View:
         return self.labelled if MEASURES[metric].needs_labels else self.scores.view
 
     def interval(self, metric: str, level: float, **parameters: Any) -> Interval:
         if (key := repr((metric, level, parameters))) not in self._intervals:
-            self._intervals[key] = interval(self.view_for(metric), metric, level, **parameters)
+            view = self.view_for(metric)
+            self._intervals[key] = interval(view, metric, level, widen=True, **parameters)
         return self._intervals[key]
 
     def sliced(self, by: tuple[str, ...]) -> dict[SliceKey, "Reference"]:
@@ -66,6 +68,7 @@ def save_reference(session: Session, window: Window) -> None:
     def small(state: State) -> State:
         options = replace(state.options, exact=False)
         overall = state.overall.coarsened(DEFAULT_BINS) if not options.edges else state.overall
-        return replace(state, options=options, overall=overall)
+        # Windows have no sharper bins, and scores are compared on the grid that they share.
+        return replace(state, options=options, overall=overall).ordinary()
 
     session.replace_reference(Window(small(window.labelled), small(window.pending)))

@@ -79,15 +79,19 @@ def _size(view: View) -> str | None:
 
 
 def _top(view: View) -> str:
+    area = measures.compute(view, "croc_auc")
+    found = f"Its area is {area:.3f}, against {croc_baseline():.3f} for a random model"
     return (
         "Since only the top of the ranking matters, trust the CROC curve over ROC AUC, which "
-        f"counts all of it alike. Its area is {measures.compute(view, 'croc_auc'):.3f}, against "
-        f"{croc_baseline():.3f} for a random model."
+        f"counts all of it alike. {f'Of its area, {area.reason}' if area.reason else found}."
     )
 
 
 def _costs(view: View) -> str:
-    span = cost_curve(view).operating_range
+    curve = cost_curve(view)
+    if reason := curve.area.reason:
+        return f"Since prevalence or costs are unknown, read the cost curve. Of its area, {reason}."
+    span = curve.operating_range
     verdict = f"from {span[0]:.3g} to {span[1]:.3g}" if span else "nowhere"
     return (
         "Since prevalence or costs are unknown, read the cost curve. On its axis of probability "

@@ -6,9 +6,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from rocstream.inference.coarse import Doubt
 from rocstream.inference.intervals import auc_interval, interval, z_score
 from rocstream.inference.paired import Paired, holm
 from rocstream.inference.pairing import PAIRED
+from rocstream.kernels.areas import AUC
 from rocstream.kernels.jit import Array
 from rocstream.metrics.estimate import too_wide
 from rocstream.metrics.measures import compute, look_up
@@ -55,11 +57,12 @@ def usual_columns(view: View, level: float) -> dict[str, Array]:
         return np.where(default_bins & too_wide(low, high), np.nan, value), low, high
 
     auc = shown(*groups.roc_auc)
+    ends = Doubt.of_area(groups, AUC).allowed_for(*auc_interval(groups, auc[0], z))
     return {
         **groups.row_counts,
         "prevalence": groups.prevalence,
         "mean_score": groups.mean_score,
-        **_named("roc_auc", *auc, *auc_interval(groups, auc[0], z)[:2]),
+        **_named("roc_auc", *auc, *np.clip(ends, 0, 1)),
         **_named("average_precision", *shown(*groups.average_precision)),
         "log_loss": groups.log_loss,
         "brier": groups.brier,

@@ -34,7 +34,7 @@ class SparkRunner(Runner):
                 "Of Spark's objects, only a DataFrame that is not streaming can be evaluated. Call "
                 "to_spark() on a pandas-on-Spark frame, and evaluate a stream in foreachBatch."
             )
-        super().__init__(Source(lambda _: (), repeatable=False), options)  # no row comes here
+        super().__init__(Source(lambda _: (), repeatable=True), options)  # no row comes here
         self._request = request
         self._names = list(request.select(frame.columns, "the Spark DataFrame"))
         self._frame = frame.select(*(f"`{name.replace('`', '``')}`" for name in self._names)).toDF(

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from rocstream.kernels.jit import Array
-from rocstream.kernels.layout import STRATA, STRATUM_WIDTH
+from rocstream.kernels.layout import KEY, STRATA, STRATUM_WIDTH
 from rocstream.options import Options
 from rocstream.state.histograms import Histograms, take_rows
 
@@ -26,6 +26,8 @@ class Groups:
     extents: Array  # the lowest and the highest score
     source: Histograms | Callable[[], Histograms]  # a callable defers work that AUC can do without
     exact_areas: tuple[float, float] | None = None  # a lone group's AUC and AP, found by a sort
+    # For the groups that needed them, finer bins of the same rows. A merge drops them.
+    sharper: Histograms | None = None
 
     @classmethod
     def empty(cls, n: int, options: Options) -> "Groups":
@@ -34,6 +36,17 @@ class Groups:
     @cached_property
     def histograms(self) -> Histograms:
         return self.source() if callable(self.source) else self.source
+
+    def sharpest(self, group: int) -> Histograms:
+        """The histogram that every reader of a group goes by."""
+        sharper = self.sharper and self.sharper.only(group)
+        return sharper if sharper and len(sharper.bins) else self.histograms.only(group)
+
+    def by_sharpest(self, read: Callable[[Histograms], Array]) -> Array:
+        """What `read` finds for all groups, along its last axis, from their sharpest bins."""
+        if self.sharper is None:
+            return read(self.histograms)
+        return np.where(self.sharper.sizes > 0, read(self.sharper), read(self.histograms))
 
     @property
     def strata(self) -> Array:
@@ -54,6 +67,7 @@ class Groups:
             take_rows(self.sums, groups, 0),
             take_rows(self.extents, groups, NO_SCORES),
             self.histograms.take(groups),
+            sharper=self.sharper and self.sharper.take(groups),
         )
 
     def merged(self, other: "Groups", max_bins: int) -> "Groups":
@@ -64,6 +78,18 @@ class Groups:
             sums = self.sums + other.sums
         histograms = self.histograms.merged(other.histograms, max_bins)
         return Groups(sums, np.column_stack([lows, highs]), histograms)
+
+    def with_sharper(self, found: dict[int, tuple[Array, Array]]) -> "Groups":
+        """With these groups' bins and edges off the grid, and the other groups' as they were."""
+        if (old := self.sharper) is not None and old.edges is not None:
+            held = enumerate(old.spans.tolist())
+            found = {i: (old.bins[a:b], old.edges[a:b]) for i, (a, b, _) in held if a < b} | found
+        bins, edges = map(np.concatenate, zip(*found.values(), strict=True))
+        bins[:, KEY] = 0
+        sizes, spans = [len(own) for own, _ in found.values()], np.zeros((len(self), 3), np.int64)
+        spans[list(found), 1] = np.cumsum(sizes)
+        spans[list(found), 0] = np.cumsum(sizes) - sizes
+        return replace(self, sharper=Histograms(bins, spans, edges))
 
     def coarsened(self, max_bins: int) -> "Groups":
         return replace(self, source=self.histograms.coarsened(max_bins))

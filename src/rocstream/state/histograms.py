@@ -1,10 +1,11 @@
 """Score histograms on the nested grid. One stack holds those of all slices, or just one."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from rocstream.kernels.areas import binned_areas
 from rocstream.kernels.bins import merge_pairs
 from rocstream.kernels.jit import Array
 from rocstream.kernels.layout import MASS, PLAIN_WIDTH, SQUARES, WEIGHTED_WIDTH
@@ -13,6 +14,7 @@ from rocstream.threads import map_threads, runs_of
 
 UNLIMITED = 2**62
 BINS_A_TASK = 1 << 18
+_NO_ERRORS = np.empty((0, 2))
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,6 +23,8 @@ class Histograms:
 
     bins: Array  # a row a bin, as in kernels.layout
     spans: Array  # a row a histogram: its start and stop in `bins`, and its grain
+    # Bins off the grid have no keys and do not merge. Each has its lower and upper edge here.
+    edges: Array | None = None
 
     @classmethod
     def empty(cls, n: int) -> "Histograms":
@@ -65,11 +69,13 @@ class Histograms:
 
     def only(self, group: int) -> "Histograms":
         """One histogram, whose `bins` are all its own."""
-        return self.single(self[group], int(self.spans[group, 2]))
+        start, stop, grain = self.spans[group].tolist()
+        edges = None if self.edges is None else self.edges[start:stop]
+        return replace(self.single(self[group], grain), edges=edges)
 
     def take(self, groups: Array) -> "Histograms":
         """The histograms at `groups`, with an empty one for each -1."""
-        return Histograms(self.bins, take_rows(self.spans, groups, 0))
+        return replace(self, spans=take_rows(self.spans, groups, 0))
 
     def merged(self, other: "Histograms", max_bins: int) -> "Histograms":
         """Each histogram merged with its counterpart, at the finest grain that fits `max_bins`."""
@@ -90,6 +96,17 @@ class Histograms:
             return spans
 
         return self.filled(out, np.concatenate(map_threads(merge, runs_of(starts, BINS_A_TASK))))
+
+    def areas(self, errors: Array = _NO_ERRORS) -> Array:
+        """What the bins say of AUC and AP, as in kernels.areas, with a column a histogram."""
+
+        def areas_of(run: slice) -> Array:
+            return binned_areas(self.bins, self.spans[run], self.weighted, errors)
+
+        if len(self.spans) == 1:
+            return areas_of(slice(None)).T
+        starts = np.concatenate([[0], self.sizes.cumsum()])
+        return np.concatenate(map_threads(areas_of, runs_of(starts, BINS_A_TASK))).T
 
     def with_squares(self) -> Array:
         return self.bins if self.weighted else np.hstack([self.bins, self.masses])

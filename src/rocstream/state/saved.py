@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from rocstream.kernels.jit import Array
 from rocstream.kernels.layout import PLAIN_WIDTH, WEIGHTED_WIDTH
 from rocstream.options import Options
 from rocstream.state.file import Document, pack, unpack
@@ -50,28 +51,40 @@ def state_from(saved: Document) -> State:
 
 def _document_of(groups: Groups) -> Document:
     known = {"sums": groups.sums, "extents": groups.extents, "exact_areas": groups.exact_areas}
-    return known | _stacked(groups.histograms)
+    return (
+        known
+        | _stacked(groups.histograms)
+        | {"sharper": groups.sharper and _stacked(groups.sharper)}
+    )
 
 
 def _groups(saved: Document) -> Groups:
     sums, extents, areas = saved["sums"], saved["extents"], saved.get("exact_areas")
     histograms = _histograms(saved)
-    if not len(sums) == len(extents) == len(histograms.spans):
+    sharper = _histograms(saved["sharper"]) if saved.get("sharper") else None
+    if len({*map(len, (sums, extents, histograms.spans, (sharper or histograms).spans))}) > 1:
         raise ValueError("the arrays do not agree")
-    return Groups(sums, extents, histograms, areas and tuple(areas))
+    return Groups(sums, extents, histograms, areas and tuple(areas), sharper)
 
 
 def _stacked(histograms: Histograms) -> dict[str, Any]:
     shapes = np.column_stack([histograms.sizes, histograms.grains])
-    parts = map(histograms.__getitem__, range(len(shapes)))
-    return {"shapes": shapes, "bins": np.concatenate([histograms.bins[:0], *parts])}
+
+    def in_order(rows: Array) -> Array:
+        spans = histograms.spans.tolist()
+        return np.concatenate([rows[:0], *(rows[start:stop] for start, stop, _ in spans)])
+
+    edges = None if histograms.edges is None else in_order(histograms.edges)
+    return {"shapes": shapes, "bins": in_order(histograms.bins), "edges": edges}
 
 
 def _histograms(saved: Document) -> Histograms:
     bins, (sizes, grains) = saved["bins"], saved["shapes"].astype(np.int64).T
     # The kernels trust these numbers.
     fits = (saved["shapes"] >= 0).all() and sizes.sum() == len(bins) and (grains <= 64).all()
+    edges = saved.get("edges")
+    fits &= edges is None or edges.shape == (len(bins), 2)
     if not fits or bins.shape[1:] not in ((PLAIN_WIDTH,), (WEIGHTED_WIDTH,)):
         raise ValueError("the arrays do not agree")
     stops = sizes.cumsum()
-    return Histograms(bins, np.column_stack([stops - sizes, stops, grains]))
+    return Histograms(bins, np.column_stack([stops - sizes, stops, grains]), edges)

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from rocstream.errors import InputError, quote
+from rocstream.errors import InputError, changed_between_passes, quote
 from rocstream.kernels.jit import Array
 from rocstream.options import Options
 from rocstream.state.groups import Groups
@@ -45,6 +45,22 @@ class SliceFinder:
     @cached_property
     def _by_text(self) -> dict[SliceKey, int]:
         return {tuple(map(key_text, key)): place for key, place in self.places.items()}
+
+
+class KnownSlices:
+    """Places one thread's rows among the slices that an earlier pass found."""
+
+    def __init__(self, finder: SliceFinder) -> None:
+        self._finder, self._places = finder, np.empty(0, np.int64)
+        self._keys: Sequence[SliceKey] = ()
+
+    def places(self, codes: Array, keys: Sequence[SliceKey]) -> Array:
+        if keys is not self._keys:
+            self._keys, self._places = keys, self._finder.places_of(keys)
+        places = self._places.take(codes)
+        if places.min(initial=0) < 0:
+            raise changed_between_passes()
+        return places
 
 
 @dataclass(frozen=True, eq=False)

@@ -67,6 +67,13 @@ class State:
         slices = Slices.arrange(keys, self.slices.groups, limit)
         return replace(self, options=replace(self.options, by=columns), slices=slices)
 
+    def ordinary(self) -> "State":
+        """Without any sharper bins."""
+        overall, slices = replace(self.overall, sharper=None), self.slices
+        if slices is not None:
+            slices = replace(slices, groups=replace(slices.groups, sharper=None))
+        return replace(self, overall=overall, slices=slices)
+
     def merged(self, other: "State") -> "State":
         options = self.options.merged(other.options)
         for state in (self, other):

@@ -100,7 +100,8 @@ class Case:
             def measure(place: int | None, level: float) -> Estimate | Interval:
                 part = view if place is None else view.slice(place)
                 stricter = 1 - (1 - level) * (1 - LEVEL) / (1 - gates.LEVEL)
-                return gates.measured(part, rule, stricter)
+                # A window cannot be read again, and a wide interval can still show a large fault.
+                return gates.measured(part, rule, stricter, widen=True)
 
             return gates.outcomes(view, rule, measure)
         scarce = min(view.count("n_positive"), view.count("n_negative")) < FEWEST_OF_A_CLASS
@@ -109,7 +110,7 @@ class Case:
         parameters = dict(rule.parameters)
         if measures.MEASURES[rule.metric].at_threshold and "threshold" not in parameters:
             parameters["threshold"] = thresholds.default_threshold(view)  # not the reference's
-        now = interval(view, rule.metric, LEVEL, **parameters)
+        now = interval(view, rule.metric, LEVEL, widen=True, **parameters)
         then = self.reference.interval(rule.metric, LEVEL, **parameters)
         outcome = rule.judge(drift.difference(now, then))
         return [replace(outcome, reason=_against(rule.metric, now.value, then.value))]

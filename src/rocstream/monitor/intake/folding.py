@@ -47,7 +47,7 @@ class WindowAccumulator:
                 (self._pending, ~(known | dropped)),
             ):
                 index = np.flatnonzero(kept)
-                accumulator.add(rows[index], starts, None if codes is None else codes[index])
+                accumulator.add(rows.take(index), starts, None if codes is None else codes[index])
 
     def result(self) -> dict[int, Window]:
         labelled, pending = self._labelled.result(), self._pending.result()

@@ -151,7 +151,7 @@ def _operating_marks(curve: CostCurve, canvas: Canvas, color: object) -> None:
     if not np.isnan(point := curve.operating_point):
         canvas.ax.plot(point, curve.at(point), color=color, zorder=3, **dot)
         canvas.guide([], [], "Operating point", **dot)
-    if span := curve.operating_range:
+    if (span := curve.operating_range) and not np.isnan(span[0]):
         height = _lane(canvas)
         canvas.ax.plot(span, (height, height), color=color, gid=_RANGE, **bar)
         canvas.guide([], [], "Operating range", **bar)

@@ -22,9 +22,9 @@ _STOPS = 300
 
 def sliders(view: View) -> dict[str, Any] | None:
     """The text at each threshold stop; and for each price of errors, its cheapest stop."""
-    if view.undefined_reason():
+    if measures.compute(view, "cost_area").reason:  # or no stop might be near the cheapest
         return None
-    cuts, matrix = thresholds.points(view)
+    cuts, matrix, _ = thresholds.points(view)
     odds = math.log10(view.weights[0]) - math.log10(view.weights[1])
     prices = _prices(decades=min(math.ceil(abs(odds)) + 2, 12))
     # Whatever the prices, the cheapest threshold is a corner of the hull.
