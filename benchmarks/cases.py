@@ -10,8 +10,10 @@ import inputs
 import numpy as np
 import peers
 import pyarrow.parquet as pq
+from data import CROWDED
 from harness import CORES, OURS, ROUNDS, SPEED, TIME, Target, at_least, at_most
 from inputs import Input
+from oracle import AREAS
 
 
 @dataclass(frozen=True)
@@ -86,6 +88,7 @@ STREAMING_PEERS = [DUCKDB, POLARS, NUMPY]
 IN_MEMORY_PEERS = [SKLEARN, RAPIDSTATS, SCORS, SCORS_PRESORTED, TORCH, TORCH_BINNED]
 
 _HEADLINE = [ours(), DECODE.within(1.5), DUCKDB.beaten(3.5), POLARS.beaten(3.5), NUMPY.beaten(2)]
+_RANKED = ours(names=AREAS)  # for scores that are no probabilities
 _TYPES = {32: "int8 and float32", 64: "int64 and float64"}
 _AVX2 = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": ""}
 _FEATURES = {
@@ -118,6 +121,29 @@ RACES = [
     *(
         Race("Features", name, recipe, [ours(**options), PLAIN_RUN.within(2)])
         for name, (recipe, options) in _FEATURES.items()
+    ),
+    *(
+        Race(
+            "Sharper bins",
+            f"margins with 1% positives{case}",
+            Input(shape="rare-margin", copies=copies),
+            [_RANKED, replace(PLAIN_RUN, input=Input(copies=copies)).within(times)],
+            rounds,
+        )
+        for case, copies, times, rounds in (
+            ("", 1, 3, ROUNDS),
+            (", ten times the rows", 10, 1.5, 3),
+        )
+    ),
+    *(
+        Race(
+            "Sharper bins",
+            f"{shape} with a second pass",
+            Input(shape=shape, bits=64),
+            [_RANKED, replace(PLAIN_RUN, input=Input(bits=64)).within(4)],
+            rounds=5,
+        )
+        for shape in CROWDED
     ),
     Race(
         "Formats",

@@ -4,7 +4,7 @@ import cases
 import contenders
 import peers
 import pytest
-from data import SHAPES
+from data import CROWDED, SHAPES
 from harness import at_most
 from inputs import Input
 from oracle import AREAS, LOSSES, area_error, check
@@ -13,18 +13,15 @@ pytestmark = pytest.mark.filterwarnings("ignore")
 
 
 @pytest.mark.parametrize("shape", SHAPES)
-def test_error_of_one_pass(shape, store, measure):
+def test_our_error(shape, store, measure):
     metrics = pytest.importorskip("sklearn.metrics")
     data = store(Input(share=0.08, shape=shape, bits=64))
-    # No single pass resolves a sliver, which is what the default second pass is for.
-    case, options = (
-        (f"{shape}, default tolerance", {}) if shape == "sliver" else (shape, {"tolerance": None})
-    )
+    case = f"{shape}, with a second pass" if shape in CROWDED else shape
     is_probability = tuple(data.span) == (0, 1)
     names = AREAS + LOSSES if is_probability else AREAS
     targets = [at_most("Half-width", 1e-4), at_most("Error", 2e-5)]
     answer = measure(
-        lambda: contenders.stream(data, names, **options),
+        lambda: contenders.stream(data, names),
         section="Our error",
         case=case,
         rows=data.rows,

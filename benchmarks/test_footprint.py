@@ -42,11 +42,18 @@ def footprint(store, measure):
 
 
 @linux_only
-@pytest.mark.parametrize("bits", [32, 64])
-def test_memory_is_flat(bits, footprint, store, measure):
+@pytest.mark.parametrize(
+    ("case", "recipe"),
+    [
+        ("float32", Input()),
+        ("float64", Input(bits=64)),
+        ("float64 with a second pass", Input(shape="sliver", bits=64)),
+    ],
+    ids=["32", "64", "second_pass"],
+)
+def test_memory_is_flat(case, recipe, footprint, store, measure):
     growth = "MB over a tenth of the rows"
     targets = [at_most(PEAK, 350), at_most(growth, 30)]
-    recipe, case = Input(bits=bits), f"float{bits}"
     peak = footprint(contenders.stream, recipe, section="Memory", case=case, targets=targets)
     tenth = store(replace(recipe, share=0.1))
     with fresh_process() as call:

@@ -27,6 +27,12 @@ def _sliver(z, random):
     return np.where(random.random(len(z)) < 0.9, 0.3 + 1e-6 * np.tanh(z), sigmoid(z))
 
 
+def _rare_margin(random, n):
+    """N(0, 1) for the negatives and N(2, 1) for the 1% of positives."""
+    z = random.normal(size=n) + 2 * (random.random(n) < 0.01)
+    return sigmoid(2 * z - 2 + np.log(1 / 99)), z
+
+
 # Each gives the rows' true probabilities, and their scores.
 SHAPES = {
     "balanced": _calibrated(0, 1.5),
@@ -36,9 +42,12 @@ SHAPES = {
     "mostly-zero": _transformed(lambda z, _: np.where(z > 0.5, sigmoid(z), 0)),
     "integer": _transformed(lambda z, _: np.round(600 + 60 * z)),
     "margin": _transformed(lambda z, _: z),
+    "rare-margin": _rare_margin,
+    "percent": _transformed(lambda z, _: 100 * sigmoid(6 * z + 6)),
     "rounded": _transformed(lambda z, _: np.round(sigmoid(z), 3)),
     "sliver": _transformed(_sliver),
 }
+CROWDED = ("percent", "sliver")  # no single pass resolves these
 
 
 def sample(shape, n, seed=0, dtype=np.float64):

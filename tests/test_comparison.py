@@ -1,6 +1,8 @@
 """Paired differences, and the gates on one model or two."""
 
 import math
+import pickle
+from functools import cache
 
 import numpy as np
 import pyarrow as pa
@@ -84,12 +86,51 @@ def test_bins_barely_change_a_comparison(options):
         assert a.stderr == approx(b.stderr, rel=0.05)
 
 
-def test_a_sliver_is_compared_exactly():
+@cache
+def slivers():
     y, old = sample("sliver", 1_000_000)
-    table = pa.table({"label": y, "old": old, "new": old.astype(np.float32)})
-    a, b = (compared(table, exact=exact).difference("new", "old") for exact in (False, True))
-    assert a.value == approx(roc_auc_score(y, table["new"]) - roc_auc_score(y, old), abs=1e-12)
-    assert a.stderr == approx(b.stderr)
+    new = old + np.random.default_rng(1).normal(0, 2e-7, len(y))
+    return pa.table({"label": y, "old": old, "new": new, "g": np.arange(len(y)) % 2})
+
+
+@pytest.mark.parametrize("metric", METRICS[:2])
+def test_slivers_are_paired_by_their_sharper_bins(metric):
+    binned, exact = (compared(slivers().to_reader(), by="g", exact=e) for e in (False, True))
+    for pair in (binned, exact), (binned.slices[1], exact.slices[1]):
+        a, b = (c.difference("new", "old", metric) for c in pair)
+        assert a.value.error_bounds[0] <= b.value <= a.value.error_bounds[1]
+        assert a.stderr == approx(b.stderr, rel=0.01)
+
+
+def test_by_regroups_a_comparison_without_another_pass():
+    table = models(3_000).append_column("h", pa.array(np.arange(3_000) % 2))
+    regrouped, direct = compared(table, by=["g", "h"]).by("h"), compared(table, by="h")
+    for name in ("h", "difference", "stderr", "p_adjusted"):
+        assert regrouped.to_table()[name].to_pylist() == approx(direct.to_table()[name].to_pylist())
+
+
+def test_a_comparison_saves_and_pickles(tmp_path):
+    c = compared(models(3_000), by="g", weight="w")
+    c.save(tmp_path / "c")
+    for again in (
+        rs.load(tmp_path / "c"),
+        rs.Comparison.load(tmp_path / "c"),
+        pickle.loads(pickle.dumps(c)),
+    ):
+        assert again.to_table() == c.to_table()
+        assert again.cost_band("new", "old").to_table() == c.cost_band("new", "old").to_table()
+    c["old"].save(tmp_path / "e")
+    with pytest.raises(rs.InputError, match="holds one evaluation"):
+        rs.Comparison.load(tmp_path / "e")
+
+
+def test_models_may_be_expressions_with_names():
+    table, blend = models(1_000), (pc.field("old") + pc.field("new")) / 2
+    got = rs.compare(table, scores={"live": "old", "blend": blend}).difference("blend", "live")
+    expected = compared(
+        table.set_column(2, "new", pc.divide(pc.add(table["old"], table["new"]), 2))
+    )
+    assert got == expected.difference("new", "old")
 
 
 def test_a_row_that_lacks_one_score_is_dropped_for_all():
@@ -174,16 +215,13 @@ def test_binning_is_no_evidence_against_a_model():
     assert not c.check("difference.roc_auc >= 0 in every slice")
 
 
-def test_bins_too_coarse_to_pair_give_no_interval():
-    y, old = sample("sliver", 1_000_000)
-    new = old + np.random.default_rng(1).normal(0, 2e-7, len(y))
-    c = compared({"label": y, "old": old, "new": new}, memory_limit="2MB")
-    d = c.difference("new", "old")
-    assert d.value == approx(roc_auc_score(y, new) - roc_auc_score(y, old), abs=1e-12)
-    assert math.isnan(d.stderr)
-    assert "memory_limit" in repr(c.check("difference.roc_auc.low > -1"))
+@pytest.mark.parametrize("options", [{"bins": 65_536}, {"tolerance": None}])
+def test_bins_too_coarse_to_pair_give_no_interval(options):
+    c = compared(slivers(), **options)
+    assert math.isnan(c.difference("new", "old").stderr)
+    assert c.difference("new", "old", "brier").stderr > 0
+    assert "exact=True" in repr(c.check("difference.roc_auc.low > -1"))
     assert math.isnan(c.cost_band("new", "old").value[50])
-    assert math.isnan(c["old"].roc_curve().hull().area)
 
 
 def test_four_rows_prove_nothing():

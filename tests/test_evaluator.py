@@ -202,3 +202,14 @@ def test_plain_little_updates_are_checked_like_any_other(label_type):
     evaluator.update_arrays(np.int8([-1, 1]), np.float32([0.1, 0.2]))
     with pytest.raises(rs.InputError, match="third value"):
         evaluator.update_arrays(np.int8([0, 1]), np.float32([0.1, 0.2]))
+
+
+def test_a_filter_holds_for_every_update_and_pickles():
+    rows = {"label": [0, 1, 0, 1], "score": [0.1, 0.4, 0.9, 0.8], "os": list("aabb")}
+    evaluator = rs.Evaluator(filter="os == a")
+    evaluator.update(rows)
+    evaluator = pickle.loads(pickle.dumps(evaluator))
+    evaluator.update(pa.record_batch(rows))
+    assert (evaluator.result().n_rows, evaluator.result().roc_auc()) == (4, 1)
+    with pytest.raises(rs.InputError, match="no columns for by, count or filter"):
+        evaluator.update_arrays([0], [0.5])

@@ -1,19 +1,16 @@
-"""Exact answers, in memory and past it, and the rule that no wrong number comes by default."""
+"""Exact answers, in memory and past it."""
 
-import math
 import os
 import tempfile
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
 from data import sample
 from pytest import approx
 from sklearn.metrics import average_precision_score, roc_auc_score
 
 import rocstream as rs
-from rocstream.run import job
 
 
 def table_of(shape, n=300_000, **keywords):
@@ -130,44 +127,12 @@ def test_a_full_disk_is_a_clear_error(monkeypatch):
         rs.evaluate_stream(table_of("balanced"), exact=True, memory_limit="1MB")
 
 
-@pytest.fixture(scope="module")
-def sliver():
-    return table_of("sliver", 1_000_000)
-
-
-def test_a_sliver_is_read_again_exactly(sliver, tmp_path):
-    pq.write_table(sliver, tmp_path / "a.parquet", row_group_size=200_000)
-    assert_exact(e := rs.evaluate_stream(tmp_path, by="g"), sliver)
-    assert e.n_rows == len(sliver)
-    assert math.isnan(e.slices[0].roc_auc())
-    assert math.isnan(e.to_table()["roc_auc"][0].as_py())
-
-
-def test_a_sliver_that_cannot_be_read_again_gives_no_number(sliver):
-    exact = roc_auc_score(sliver["label"], sliver["score"])
-    for e in (rs.evaluate_stream(sliver.to_reader()), rs.evaluate_stream(sliver, tolerance=None)):
-        auc = e.roc_auc()
-        assert math.isnan(auc)
-        assert auc.error_bounds[0] < exact < auc.error_bounds[1]
-        assert "exact=True" in auc.reason
-        assert e.brier() > 0
-        assert not e.check("roc_auc > 0")
-
-
-def test_bins_of_the_users_own_turn_the_rule_off(sliver):
-    auc = rs.evaluate_stream(sliver, bins=65_536).roc_auc()
-    assert auc.error_bounds[1] - auc > 0.01
-
-
-def test_a_file_that_changes_between_passes_is_noticed(sliver, tmp_path, monkeypatch):
-    path, first_pass = tmp_path / "a.parquet", job.first_pass
-    pq.write_table(sliver, path)
-
-    def then_rewrite(*args, **keywords):
-        state = first_pass(*args, **keywords)
-        pq.write_table(sliver[1:], path)
-        return state
-
-    monkeypatch.setattr(job, "first_pass", then_rewrite)
-    with pytest.raises(rs.InputError, match="changed between two passes"):
-        rs.evaluate_stream(path)
+@pytest.mark.parametrize("options", [{}, {"weight": "w"}, {"count": "n"}])
+def test_a_spilled_stream_keeps_its_intervals_and_searches(options):
+    table = table_of("sliver", 1_000_000)
+    spilled = rs.evaluate_stream(table.to_reader(), exact=True, memory_limit="8MB", **options)
+    held = rs.evaluate_stream(table, exact=True, **options)
+    assert not spilled.ks().exact
+    for name in ("roc_auc", "average_precision"):
+        assert spilled.interval(name).stderr == approx(held.interval(name).stderr, rel=0.1)
+    assert spilled.best_threshold("f1").f1 == approx(held.best_threshold("f1").f1, abs=1e-4)

@@ -124,6 +124,7 @@ def test_compare(run):
     summary = json.loads(run(command, "--json")[1])
     old, new = (summary["models"][name]["roc_auc"]["value"] for name in ("old", "p"))
     assert summary["differences"][0]["difference"] == approx(new - old)
+    assert run(command, "--save", "c.rocstream")[1] == run("show c.rocstream")[1]
 
 
 def test_demo(run):

@@ -13,50 +13,70 @@ import rocstream as rs
 from rocstream.metrics.measures import MEASURES
 
 Y, P = sample("rounded", 500)
-TRIALS = 1000
-SIMULATED = {
-    "roc_auc": {},
-    "average_precision": {},
-    "log_loss": {},
-    "brier": {},
-    "normalized_entropy": {},
-    "calibration_ratio": {},
-    "recall": {"threshold": 0.5},
-    "precision": {"threshold": 0.5},
-    "mcc": {"threshold": 0.5},
-    "bedroc": {},
-}
+TRIALS = 600
+# In all but one run in a thousand, that many trials of a 95% interval cover within this of 95%.
+CHANCE = 0.03
 
 
-def draw(n, seed, weighted):
+def draw(n, seed, weighted, bins=None):
     """With weights, a sample that keeps rows with a chance that depends on label and score."""
     y, p = sample("rounded", 2 * n if weighted else n, seed)
-    p = p.round(2).clip(0.01, 0.99)
+    p = (p if bins else p.round(2)).clip(0.01, 0.99)
     if not weighted:
-        return rs.evaluate(y, p)
+        return rs.evaluate(y, p, bins=bins)
     chance = np.where(y, 0.5 + p / 2, 0.2 + p / 2)
     kept = np.random.default_rng([seed, 1]).random(len(y)) < chance
-    return rs.evaluate(y[kept], p[kept], 1 / chance[kept])
+    return rs.evaluate(y[kept], p[kept], 1 / chance[kept], bins=bins)
 
 
 @cache
-def population():
-    return draw(5_000_000, 10**6, weighted=False)
+def population(bins=None):
+    return draw(5_000_000, 10**6, False, bins and 10_000)
 
 
-@pytest.mark.parametrize("weighted", [False, True])
-def test_coverage(weighted):
-    truths = {
-        name: population().interval(name, draws=10, **k).value for name, k in SIMULATED.items()
-    }
-    covered = dict.fromkeys(SIMULATED, 0)
-    for seed in range(TRIALS):
-        e = draw(2_000, seed, weighted)
-        for name, parameters in SIMULATED.items():
-            interval = e.interval(name, draws=400, seed=seed, **parameters)
-            covered[name] += interval.low <= truths[name] <= interval.high
-    shares = {name: count / TRIALS for name, count in covered.items()}
-    assert {name: share for name, share in shares.items() if not 0.93 <= share <= 0.97} == {}
+def coverage(evaluations, truth, names):
+    truths = {name: truth.interval(name, draws=10).value for name in names}
+    covered = {name: [] for name in names}
+    for seed, e in enumerate(evaluations):
+        for name in names:
+            interval = e.interval(name, draws=100, seed=seed)
+            covered[name].append(interval.low <= truths[name] <= interval.high)
+    return {name: np.mean(hits) for name, hits in covered.items()}
+
+
+@pytest.mark.parametrize(("weighted", "bins"), [(False, None), (True, None), (False, 150)])
+def test_coverage(weighted, bins):
+    evaluations = (draw(2_000, seed, weighted, bins) for seed in range(TRIALS))
+    shares = coverage(evaluations, population(bins), MEASURES)
+    assert shares.pop("ece") > 0.95 - CHANCE or bins  # so few bins leave it no interval
+    assert min(shares.pop("ks"), shares.pop("enrichment")) > 0.92 - CHANCE
+    assert shares == approx(dict.fromkeys(shares, 0.95), abs=CHANCE)
+
+
+def test_coverage_after_a_second_pass():
+    y, z = sample("margin", 10_000 * TRIALS)
+    p = 0.3 + z * np.random.default_rng(1).choice([1e-12, 0.02], len(z))
+    samples = rs.evaluate_stream({"label": y, "score": p, "g": np.arange(len(y)) % TRIALS}, by="g")
+    assert np.isnan(rs.merge([samples.slices[0]] * 2).roc_auc())  # the first pass was too coarse
+    shares = coverage(samples.slices.values(), rs.evaluate(y, p), ["roc_auc", "average_precision"])
+    assert shares == approx(dict.fromkeys(shares, 0.95), abs=CHANCE)
+
+
+def test_binning_error_that_outweighs_sampling_error_widens_the_interval():
+    y, p = sample("balanced", 2_000_000)
+    e, exact = rs.evaluate(y, p, bins=2_000), rs.evaluate(y, p).interval("fpr", threshold=0.3)
+    interval = e.interval("fpr", threshold=0.3)
+    assert interval.widened
+    assert interval.low <= exact.low < exact.high <= interval.high < interval.low + 0.01
+    assert e.check("fpr(threshold=0.3).high < 1").outcomes[0].value == interval.high
+    assert not e.interval("roc_auc").widened
+
+
+def test_a_mean_has_no_interval_where_one_bin_hides_the_spread():
+    y, z = sample("margin", 5_000)
+    e = rs.evaluate(y, z, bins=[100], logits=True)
+    assert e.log_loss() > 0
+    assert "too coarse" in e.interval("log_loss").reason
 
 
 def test_delong():
@@ -81,7 +101,9 @@ def test_losses_use_the_rows_variance():
 def test_every_measure_has_a_seeded_interval_that_narrows(name):
     small, large = (rs.evaluate(*sample("balanced", n)) for n in (1_000, 100_000))
     interval, narrower = small.interval(name, draws=100), large.interval(name, draws=100)
-    assert interval.low <= interval.value <= interval.high
+    if name != "ece":  # whose interval allows for its bias
+        assert interval.high - interval.low == approx(2 * 1.96 * interval.stderr, rel=0.3)
+        assert (interval.low + interval.high) / 2 == approx(interval.value, abs=interval.stderr)
     assert 0 < narrower.high - narrower.low < (interval.high - interval.low) / 2
     assert small.interval(name, draws=100) == interval
 

@@ -201,13 +201,29 @@ def test_a_file_that_changes_after_it_is_shared_out(tmp_path):
     assert "has changed" in refusal(path, executor=Lazy(lambda: written(rows(), path)))
 
 
-def test_tolerance_holds_with_an_executor(threads, tmp_path):
-    table = rows("sliver", 800_000)
-    pq.write_table(table, path := tmp_path / "sliver.parquet", row_group_size=200_000)
-    exact = rs.evaluate(table["label"], table["score"]).roc_auc()
-    assert rs.evaluate_stream(path, executor=threads).roc_auc() == pytest.approx(exact, abs=1e-12)
-    low, high = rs.evaluate_stream(path, executor=threads, tolerance=None).roc_auc().error_bounds
-    assert low + 1e-4 < exact < high - 1e-4
+def test_the_second_pass_runs_on_the_executor(processes, tmp_path):
+    pq.write_table(rows("sliver", 800_000), path := tmp_path / "a.parquet", row_group_size=400_000)
+    got, expected = (rs.evaluate_stream(path, by="country", executor=e) for e in (processes, None))
+    assert not np.isnan(got.slices["DE"].roc_auc())
+    assert_same_slices(got, expected)
+    rs.evaluate_stream(path, executor=(lazy := Lazy()))
+    assert len(lazy.futures) == 4  # each row group, twice
+
+
+MODELS = {"old": "score", "new": pc.field("score") + pc.field("w") * 1e-7}
+
+
+def assert_same_comparison(got, expected):
+    for name in ("difference", "stderr"):
+        found, wanted = (c.to_table()[name].to_pylist() for c in (got, expected))
+        assert found == pytest.approx(wanted, rel=1e-6, abs=1e-14)
+
+
+def test_compare_on_an_executor(executor, path):
+    got, expected = (
+        rs.compare(path, scores=MODELS, by="country", executor=e) for e in (executor, None)
+    )
+    assert_same_comparison(got, expected)
 
 
 def test_what_an_executor_cannot_do_is_refused(threads, path):
@@ -318,6 +334,15 @@ def test_spark_gives_the_local_answer(spark, frame_of):
     assert_same_slices(rs.evaluate_stream(frame, **options), rs.evaluate_stream(table, **options))
     assert rs.evaluate_stream(frame.limit(0)).n_rows == 0
     assert spark.conf.getAll == settings
+
+
+def test_spark_sharpens_and_compares(frame_of):
+    table = rows("sliver", 800_000)
+    got = rs.compare(frame_of(table[:150_000], table[150_000:]), scores=MODELS)
+    assert got["old"].roc_auc() == pytest.approx(
+        rs.evaluate(*table.columns[:2]).roc_auc(), abs=1e-5
+    )
+    assert_same_comparison(got, rs.compare(table, scores=MODELS))
 
 
 def test_spark_vectors_and_only_the_wanted_columns(spark):

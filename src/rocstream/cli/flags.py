@@ -91,7 +91,7 @@ class Running:
     spill_dir: Annotated[Path | None, flag("Accuracy", "The folder to spill to.")] = None
     tolerance: Annotated[
         str | None,
-        flag("Accuracy", 'The error in AUC or AP that calls for an exact pass (1e-4), or "none".'),
+        flag("Accuracy", 'The error in AUC or AP that calls for sharper bins (1e-4), or "none".'),
     ] = None
     scheduler: Annotated[
         str | None, flag("Reading", "Run on the Dask cluster at this address, tcp://HOST:PORT.")

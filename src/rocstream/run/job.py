@@ -17,6 +17,7 @@ from rocstream.run.fold import Feed, Fold, Results
 from rocstream.run.runner import Runner
 from rocstream.run.sharpen import misses, sharpened
 from rocstream.sources.request import Request
+from rocstream.state.histograms import Histograms
 
 
 def first_pass(
@@ -43,8 +44,10 @@ def first_pass(
         for state, scores, options in zip(states, exact, models, strict=True):
             state = state if scores is None else scores.completed(state)
             view = View(replace(state, options=options, labels=runner.labels, n_files=n_files))
-            if aim is not None:
-                view = _narrowed(view, aim) if scores is None else _from_spill(view, scores, aim)
+            if aim is not None and scores is not None:
+                view = _from_spill(view, scores, aim)
+            elif aim is not None:
+                view = _narrowed(view, aim, runner.source.repeatable)
             views.append(view)
     return views
 
@@ -70,15 +73,26 @@ def _fold(runner: Runner, request: Request, feeds: Sequence[Feed]) -> Results:
     return runner.run(partial(Fold, runner.options, request.columns, feeds))
 
 
-def _narrowed(view: View, tolerance: float) -> View:
-    """With the ordinary number of bins, and beside them any more that the tolerance calls for."""
+def _narrowed(view: View, tolerance: float, repeatable: bool) -> View:
+    """With the ordinary bins and, beside them, the fewest that meet the tolerance if signed."""
     state, wide = view.state, view.histogram
     if len(wide.bins) <= view.options.max_bins:
         return view
-    overall = state.overall.coarsened(view.options.max_bins)
-    if misses((narrow := View(replace(state, overall=overall))).whole, tolerance)[0]:
-        return View(replace(state, overall=replace(overall, sharper=wide)))
-    return narrow
+    ordinary = state.overall.coarsened(view.options.max_bins)
+
+    def beside(sharper: Histograms | None) -> View:
+        return View(replace(state, overall=replace(ordinary, sharper=sharper)))
+
+    def meets(candidate: View) -> bool:
+        return not misses(candidate.whole, tolerance)[0]
+
+    narrow, best = beside(None), beside(wide)
+    if view.extent[0] >= 0 or meets(narrow) or (repeatable and not meets(best)):
+        return narrow
+    # How wide the tables grew depends on the order of the rows, and the result should not.
+    while meets(coarser := beside(best.histogram.coarsened(len(best.histogram.bins) - 1))):
+        best = coarser
+    return best
 
 
 def _from_spill(view: View, scores: ExactScores, tolerance: float) -> View:

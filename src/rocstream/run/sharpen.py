@@ -97,6 +97,12 @@ class _Coarse(NamedTuple):
     def cut(self) -> Array:
         return np.flatnonzero(self.n_cells > 1)
 
+    @property
+    def highest(self) -> Array:
+        """The greatest score that each mixed bin may hold. The last bin's edge may be one."""
+        high = self.edges[:, 1]
+        return np.append(np.nextafter(high[:-1], -np.inf), high[-1])
+
 
 class _Plan:
     """The bins to cut, in one model's histogram of all rows or in those of its slices."""
@@ -144,9 +150,8 @@ class _Plan:
     @cached_property
     def _splits(self) -> Splits:
         groups = np.concatenate([np.full(len(each.cut), each.group) for each in self.coarse])
-        edges = np.concatenate([each.edges[each.cut] for each in self.coarse])
-        low, high = edges[:, 0].copy(), edges[:, 1]
+        lowest = np.concatenate([each.edges[each.cut, 0] for each in self.coarse])
+        highest = np.concatenate([each.highest[each.cut] for each in self.coarse])
         n_cells = np.concatenate([each.n_cells[each.cut] for each in self.coarse]).astype(np.int64)
-        highest = np.where(high < np.inf, np.nextafter(high, -np.inf), high)
         keys = self._view.state.slice_keys if self._sliced else ()
-        return Splits(groups, low, highest, n_cells, keys)
+        return Splits(groups, lowest, highest, n_cells, keys)
