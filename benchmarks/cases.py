@@ -140,7 +140,7 @@ RACES = [
             "Sharper bins",
             f"{shape} with a second pass",
             Input(shape=shape, bits=64),
-            [_RANKED, replace(PLAIN_RUN, input=Input(bits=64)).within(4)],
+            [_RANKED, replace(PLAIN_RUN, input=Input(bits=64)).within(4), DECODE],
             rounds=5,
         )
         for shape in CROWDED
