@@ -12,15 +12,16 @@ _FAR = 1e300
 def _span(cuts: Array, n_buckets: int) -> tuple[float, float, float]:
     low = min(max(np.float64(cuts[0]), -_FAR), _FAR)
     high = min(max(np.float64(cuts[-1]), -_FAR), _FAR)
-    return low, high, (n_buckets - 2) / max(high - low, 1 / _FAR)
+    return low, high, (n_buckets - 3) / max(high - low, 1 / _FAR)
 
 
 @helper
 def _bucket(value: float, low: float, high: float, scale: float) -> int:
-    reached = value >= low  # the first bucket holds no cut, so what lies below all needs no search
+    # The first and the last bucket hold no cut, so that what lies beyond all needs no search.
+    passed = np.int32(value >= low) + np.int32(value > high)
     value = value if value > low else low
     value = value if value < high else high
-    return np.int32((value - low) * scale) + reached  # type: ignore[return-value]
+    return np.int32((value - low) * scale) + passed  # type: ignore[return-value]
 
 
 @kernel()

@@ -25,23 +25,24 @@ from rocstream.state.state import State
 # Folds all rows into each feed's accumulator.
 Pass: TypeAlias = Callable[[Sequence[Feed]], Sequence[CellCounts]]
 
-MOST_PASSES = 2
+# For each pass, how many times its limit a bin must hide: a near miss is not worth a third reading.
+_LENIENCE = (1, 2)
 # The most of a class that a mixed bin may hide, and one with both classes. Slices have fewer bins,
 # so they are held only to what keeps their numbers from being withheld.
-_MOST_HIDDEN = (MAX_HALF_WIDTH, 0.002)
-_MOST_HIDDEN_IN_A_SLICE = (MAX_HALF_WIDTH, MAX_HALF_WIDTH)
+_MOST_HIDDEN = np.array([MAX_HALF_WIDTH, 0.002])
+_MOST_HIDDEN_IN_A_SLICE = np.array([MAX_HALF_WIDTH, MAX_HALF_WIDTH])
 # Cells aim this many times finer than needed, since rows do not fill a bin evenly.
-_SAFETY = 4
+_SAFETY = 2
 
 
 def sharpened(views: list[View], tolerance: float, run: Pass, *, slices: bool = True) -> list[View]:
     """Each model's view, with sharper bins where its own miss the tolerance or hide too much."""
-    for _ in range(MOST_PASSES):
+    for lenience in _LENIENCE:
         plans = [
             plan
             for model, view in enumerate(views)
             for sliced in (False, True)[: 1 + (slices and _has_default_slices(view))]
-            if (plan := _Plan(model, view, tolerance, sliced)).coarse
+            if (plan := _Plan(model, view, sliced, tolerance, lenience)).coarse
         ]
         if not plans:
             break
@@ -62,14 +63,13 @@ def _has_default_slices(view: View) -> bool:
     return bool(view.state.slice_keys) and view.options.slice_bins is None
 
 
-def _hides_too_much(groups: Grouped, limits: tuple[float, float]) -> Array:
+def _hides_too_much(groups: Grouped, limits: Array) -> Array:
     def largest(histograms: Histograms) -> Array:
         return np.moveaxis(largest_hidden(histograms.bins, histograms.spans), 0, -1)
 
     shares = ratio(groups.groups.by_sharpest(largest), groups.weights)
     noise = ratio(0.5, np.sqrt(groups.effective_rows))  # a share's greatest standard error
-    crowded: Array = (shares > np.fmax(np.reshape(limits, (2, 1, 1)), noise)).any(axis=(0, 1))
-    return crowded
+    return np.asarray((shares > np.fmax(limits[:, None, None], noise)).any(axis=(0, 1)))
 
 
 def _cells_wanted(view: View, tolerance: float, most_hidden: float) -> Array:
@@ -77,11 +77,14 @@ def _cells_wanted(view: View, tolerance: float, most_hidden: float) -> Array:
     histogram = view.histogram
     errors = np.zeros((len(histogram.bins), 2))
     histogram.areas(errors)
+    errors = errors.max(axis=1)
+    order = errors.argsort()
+    errors[order[errors[order].cumsum() <= tolerance / 2]] = 0  # half of it is for bins left whole
     # A bin's error falls as its cells rise, so the fewest cells in all go by the error's root.
-    roots = np.sqrt(errors.max(axis=1))
-    for_areas = ratio(roots * roots.sum(), max(tolerance, 1e-15))
-    for_shares = np.fmax(*ratio(histogram.masses, view.weights).T) / most_hidden
-    cells: Array = _SAFETY * np.fmax(for_areas, for_shares) * view.counts.mixed[::-1]
+    roots = np.sqrt(errors)
+    for_areas = np.where(roots, np.maximum(roots * roots.sum() / max(tolerance / 2, 1e-15), 1), 0)
+    shares = np.fmax(*ratio(histogram.masses, view.weights).T) * view.counts.mixed[::-1]
+    cells: Array = _SAFETY * np.fmax(for_areas, shares * (shares > most_hidden) / most_hidden)
     return cells
 
 
@@ -107,11 +110,15 @@ class _Coarse(NamedTuple):
 class _Plan:
     """The bins to cut, in one model's histogram of all rows or in those of its slices."""
 
-    def __init__(self, model: int, view: View, tolerance: float, sliced: bool) -> None:
+    def __init__(
+        self, model: int, view: View, sliced: bool, tolerance: float, lenience: int
+    ) -> None:
         self.model, self._view, self._sliced = model, view, sliced
         groups = view.sliced if sliced else view.whole
         limits = _MOST_HIDDEN_IN_A_SLICE if sliced else _MOST_HIDDEN
-        too_coarse = _hides_too_much(groups, limits) | (not sliced and misses(groups, tolerance))
+        too_coarse = _hides_too_much(groups, np.minimum(lenience * limits, MAX_HALF_WIDTH))
+        if not sliced:
+            too_coarse |= misses(groups, tolerance)
         found = []
         for group in np.flatnonzero(too_coarse).tolist():
             own = view.slice(group) if sliced else view
