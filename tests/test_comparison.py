@@ -249,3 +249,15 @@ def test_infinite_logits():
     )
     assert math.isnan(c.difference("new", "old", "log_loss").stderr)
     assert c["old"].interval("log_loss").value == math.inf
+
+
+def test_binning_hides_no_small_loss_in_a_slice():
+    random, n = np.random.default_rng(0), 1_000_000
+    y = random.random(n) < 0.005
+    old = random.normal(size=n) + 3 * y
+    rows = {"label": y, "old": old, "new": old + random.normal(0, 0.07, n), "g": np.zeros(n)}
+    binned, exact = (compared(rows, by="g", exact=e).slices[0] for e in (False, True))
+    for metric in METRICS[:2]:
+        a, b = (c.difference("new", "old", metric) for c in (binned, exact))
+        assert a.high - a.low < 2 * (b.high - b.low)
+        assert (a.p_value < 0.05) == (a.high < 0) == (b.high < 0)

@@ -2,7 +2,7 @@
 
 import os
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
 
@@ -14,6 +14,9 @@ class RocstreamError(Exception):
     >>> issubclass(rs.InputError, rs.RocstreamError)
     True
     """
+
+    def __init__(self, message: str, /) -> None:
+        super().__init__(printable(message))  # it may hold names from a file, in any of its parts
 
 
 class InputError(RocstreamError, ValueError):
@@ -51,14 +54,18 @@ def changed_between_passes() -> InputError:
 
 def quote(value: object, width: int = 80) -> str:
     """A user's value for a message: escaped, so that it stays text on a terminal, and short."""
-    text = repr(value)
+    try:
+        text = repr(value)
+    except ValueError:  # Python declines to print an integer of thousands of digits
+        text = "a huge number"
     return text if len(text) <= width else f"{text[: width - 3]}..."
 
 
-def suggest(name: str, choices: Iterable[str]) -> str:
+def suggest(name: str, choices: Iterable[str], unlikely: Container[str] = ()) -> str:
     """A sentence that offers the nearest of `choices`, or else the first few."""
     folded = {choice.casefold(): choice for choice in choices}
-    if near := get_close_matches(name.casefold(), folded, n=3, cutoff=0.6):
+    likely = [key for key, choice in folded.items() if choice not in unlikely]
+    if near := get_close_matches(name.casefold()[:200], likely, n=3, cutoff=0.6):
         return f"Did you mean {' or '.join(quote(folded[match]) for match in near)}?"
     listed = ", ".join(quote(choice) for choice in list(folded.values())[:20])
     rest = f" and {len(folded) - 20} more" if len(folded) > 20 else ""

@@ -16,7 +16,7 @@ from rocstream.inference.paired import Paired
 from rocstream.options import TOLERANCE, Keywords, Options, is_expression, one_or_many, real_number
 from rocstream.run import job
 from rocstream.run.runner import Runner
-from rocstream.sources.arrays import array_batch
+from rocstream.sources.arrays import ArrayReader
 from rocstream.sources.frames import library
 from rocstream.sources.request import Request
 from rocstream.sources.source import Source, open_source
@@ -36,7 +36,7 @@ def evaluate(
     checked = Options.parse({"exact": options.get("bins") is None, **options})
     if checked.by or checked.count or checked.weight:
         raise InputError("Arrays have no columns for by, count or weight. Use evaluate_stream().")
-    batch, request = array_batch(y_true, y_score, sample_weight), Request.of(checked)
+    batch, request = ArrayReader(checked).batch(y_true, y_score, sample_weight), Request.of(checked)
     if not checked.exact:
         runner = Runner(Source(lambda _: batch.pieces(), repeatable=True), checked)
         return Evaluation(job.first_pass(runner, request, [checked])[0])

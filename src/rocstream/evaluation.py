@@ -14,7 +14,7 @@ from rocstream.metrics import cost, curves, search, thresholds
 from rocstream.metrics.calibration import Calibration, calibration
 from rocstream.metrics.confusion import Confusion
 from rocstream.metrics.estimate import Estimate, Interval
-from rocstream.metrics.measures import compute, look_up
+from rocstream.metrics.measures import compute, look_up, named
 from rocstream.metrics.view import View
 from rocstream.options import one_or_many
 from rocstream.present import advice, summary, tables, wording
@@ -361,8 +361,9 @@ class Evaluation:
         >>> round(e.interval("recall", threshold=0.9).high, 4)
         0.6576
         """
-        look_up(metric, parameters)
-        return intervals.interval(self._view, metric, level, draws, seed, **parameters)
+        name, inline = named(metric)
+        look_up(name, parameters)
+        return intervals.interval(self._view, name, level, draws, seed, **inline | parameters)
 
     def band(
         self, curve: str = "roc", level: float = 0.95, *, draws: int = DRAWS, seed: int = 0

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
-from threading import Lock
 from typing import Any, Unpack
 
 import pyarrow as pa
@@ -14,10 +13,11 @@ from rocstream.columns.check import Checker
 from rocstream.columns.classes import LabelReader
 from rocstream.errors import InputError
 from rocstream.evaluation import Evaluation, view_of
+from rocstream.forks import ForkSafeLock
 from rocstream.options import Keywords, Options
 from rocstream.run.job import first_pass
 from rocstream.run.runner import Runner
-from rocstream.sources.arrays import array_batch
+from rocstream.sources.arrays import ArrayReader
 from rocstream.sources.request import Request
 from rocstream.sources.source import Source, open_source
 from rocstream.state.saved import from_bytes, to_bytes
@@ -67,7 +67,7 @@ class Evaluator:
             raise InputError("Arrays have no columns for by, count or filter. Call update().")
         if options.weight and sample_weight is None:
             raise InputError("This evaluator is weighted. Pass sample_weight.")
-        batch = array_batch(y_true, y_score, sample_weight)
+        batch = self._arrays.batch(y_true, y_score, sample_weight)
         if len(batch) < _LARGE_UPDATE:
             self._add_batches([batch])
         else:
@@ -83,6 +83,7 @@ class Evaluator:
         """Forget all rows, and keep the options."""
         with self._lock:
             self._rows = PendingRows(State.empty(self._options))
+            self._arrays = ArrayReader(self._options)
 
     def result(self) -> Evaluation:
         """The evaluation so far. Later updates do not change it."""
@@ -104,7 +105,8 @@ class Evaluator:
     def _start(self, options: Options, filter: Any = None) -> None:
         self._options, self._filter, self._request = options, filter, Request.of(options, filter)
         self._checker = Checker(options, self._request.columns, LabelReader(options))
-        self._lock, self._rows = Lock(), PendingRows(State.empty(options))
+        self._lock, self._rows = ForkSafeLock(), PendingRows(State.empty(options))
+        self._arrays = ArrayReader(options)
         converted = options.lower_is_positive or options.expressions or self._request.filters
         self._is_plain = len(self._request.columns) == 2 and not (converted or options.exact)
 
@@ -130,6 +132,7 @@ class Evaluator:
         checker = Checker(options, self._request.columns, LabelReader(options, seen))
         for batch in (batch for piece in source.pieces(1) for batch in piece):
             apart = apart.added([checker.rows(batch).copy()], checker.labels.seen)
+        source.confirm()
         self.merge(Evaluation(replace(apart.settled().state, n_files=len(source.files))))
 
 

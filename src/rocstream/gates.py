@@ -15,19 +15,17 @@ from rocstream.metrics.estimate import TOO_FEW_ROWS, Estimate, Interval, finite_
 from rocstream.metrics.grouped import ROW_COUNTS
 from rocstream.metrics.view import View
 from rocstream.options import one_or_many
-from rocstream.state.slices import key_text
+from rocstream.spelling import as_written
 
 LEVEL = 0.95
 MIN_POSITIVES = 30
 _COMPARISONS = {">=": operator.ge, ">": operator.gt, "<=": operator.le, "<": operator.lt}
-_NUMBER = r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?"
 _RULE = re.compile(
     rf"(?P<difference>difference\.)?(?P<metric>[a-z]\w*)(?:\((?P<parameters>[^()]*)\))?"
-    rf"(?:\.(?P<end>low|high))? ?(?P<comparison>[<>]=?) ?(?P<limit>{_NUMBER})"
-    r"(?P<sliced> in every slice(?: with (?P<positives>\d+) positives?)?)?",
+    rf"(?:\.(?P<end>low|high))? ?(?P<comparison>[<>]=?) ?(?P<limit>{measures.NUMBER})"
+    r"(?P<sliced> in every slice(?: with (?P<positives>\d{1,18}) positives?)?)?",
     re.ASCII,
 )
-_PARAMETER = re.compile(rf" ?([a-z]\w*) ?= ?(?:({_NUMBER})|['\"]?([a-z]+)['\"]?) ?", re.ASCII)
 
 
 @dataclass(frozen=True)
@@ -99,9 +97,8 @@ class Rule:
     def parse(cls, text: str) -> "Rule":
         text = " ".join(str(text).split())
         match = _RULE.fullmatch(text)
-        listed = match["parameters"].split(",") if match and match["parameters"] else []
-        parameters = [_PARAMETER.fullmatch(item) for item in listed]
-        if not match or not all(parameters):
+        parameters = measures.parameters_in(match["parameters"] or "") if match else None
+        if not match or parameters is None:
             raise InputError(
                 f'Cannot read the rule {quote(text)}. Write it as in "roc_auc >= 0.8", '
                 '"recall(threshold=0.9).low > 0.5" or "roc_auc >= 0.7 in every slice".'
@@ -111,7 +108,7 @@ class Rule:
             match["metric"],
             match["comparison"],
             float(match["limit"]),
-            {p[1]: p[3] or (int if p[2].isdigit() else float)(p[2]) for p in parameters if p},
+            parameters,
             match["end"],
             bool(match["difference"]),
             int(match["positives"] or MIN_POSITIVES) if match["sliced"] else None,
@@ -136,8 +133,7 @@ class Rule:
         value = estimate.error_bounds[self.comparison.startswith("<")]
         if math.isnan(estimate):
             value = math.nan
-        elif self.end and (self.needs_evidence or getattr(found, "widened", False)):
-            # What binning might have cost is no evidence, and a widened end has paid for it.
+        elif self.end and self.needs_evidence:  # what binning might have cost is no evidence
             value = getattr(found, self.end)
         elif self.end:
             value += getattr(found, self.end) - estimate
@@ -227,5 +223,5 @@ def paired_outcomes(paired: Paired, rule: Rule, model: str) -> list[Outcome]:
 
 
 def slice_name(by: Sequence[str], key: Sequence[Any]) -> str:
-    pairs = zip(by, map(key_text, key), strict=True)
+    pairs = zip(by, map(as_written, key), strict=True)
     return printable(", ".join(f"{c}={'(null)' if value is None else value}" for c, value in pairs))

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from numbers import Integral
-from typing import Any, Literal, TypeAlias, TypedDict
+from typing import Any, Literal, NamedTuple, TypeAlias, TypedDict
 
 from rocstream.errors import InputError, choose, quote
 
@@ -15,13 +15,14 @@ DEFAULT_BINS = 65_536
 TOLERANCE = 1e-4
 MAX_BINS = 4_194_304
 MAX_THRESHOLDS = 100_000
+MAX_SLICE_THRESHOLDS = 10_000_000
 MIN_MEMORY = 1_000_000
 ROLES = ("label", "score", "weight", "count")
 
 Label: TypeAlias = int | float | str
 _WORDS: dict[str, Label] = {"true": 1, "false": 0}
-_NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|\.\d+)(e[+-]?\d+)?", re.ASCII)
-_SIZE = re.compile(r"(\d+\.?\d*)\s*(?:([kmgt])(i?))?b?")
+_NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|\.\d+)(e[+-]?\d+)?", re.ASCII)
+_SIZE = re.compile(r"(\d{1,30}(?:\.\d*)?)\s*(?:([kmgt])(i?))?b?")
 
 
 class Keywords(TypedDict, total=False):
@@ -45,6 +46,17 @@ class Keywords(TypedDict, total=False):
     memory_limit: int | str
     encoding: str | None
     decimal: str | None
+    columns: Sequence[str] | None
+    escape: str | None
+
+
+class TextOptions(NamedTuple):
+    """How to read text files."""
+
+    encoding: str | None = None
+    decimal: str | None = None
+    columns: tuple[str, ...] | None = None
+    escape: str | None = None
 
 
 @dataclass(frozen=True)
@@ -56,7 +68,7 @@ class Options:
     weight: str | None = None
     count: str | None = None
     positive: Label | None = None
-    ignore: Label | None = None
+    ignore: tuple[Label, ...] = ()
     thresholds: tuple[float, ...] = (0.5,)
     declared_thresholds: bool = False
     bins: int | None = None
@@ -71,6 +83,8 @@ class Options:
     memory_limit: int = 10**9
     encoding: str | None = None
     decimal: str | None = None
+    columns: tuple[str, ...] | None = None
+    escape: str | None = None
     # A role given as an expression is named by the expression's text; only the name is saved.
     expressions: Mapping[str, Any] = field(default_factory=dict, compare=False)
 
@@ -96,8 +110,8 @@ class Options:
         options = cls(**checked, expressions=expressions)
         if options.exact and options.edges:
             raise InputError("exact=True keeps every score, so it takes no fixed edges. Drop one.")
-        if options.ignore is not None and options.ignore == options.positive:
-            raise InputError(f"positive and ignore are both {quote(options.ignore)}. Change one.")
+        if options.positive in options.ignore:
+            raise InputError(f"positive and ignore are both {quote(options.positive)}. Change one.")
         return options
 
     @property
@@ -107,6 +121,14 @@ class Options:
     @property
     def max_slice_bins(self) -> int:
         return self.slice_bins or 4096
+
+    @property
+    def slice_limit(self) -> int:
+        return min(self.max_slices, MAX_SLICE_THRESHOLDS // max(len(self.thresholds), 1))
+
+    @property
+    def text(self) -> TextOptions:
+        return TextOptions(*(getattr(self, name) for name in TextOptions._fields))
 
     @property
     def default_bins(self) -> bool:
@@ -135,6 +157,7 @@ class Options:
             own: saved[name] for name, own in _SAVED_AS.items() if name in saved
         }
         lists: dict[str, Any] = {name: tuple(v) for name, v in given.items() if isinstance(v, list)}
+        lists["ignore"] = _labels("ignore", given.get("ignore"))  # version 1 had just one
         return cls(**given | lists, expressions=saved.get("expressions", {}))
 
     def __getstate__(self) -> dict[str, Any]:
@@ -174,7 +197,8 @@ _SAVED_AS = {
     for name in (
         *("label", "score", "weight", "count", "positive", "ignore", "missing", "by"),
         *("thresholds", "declared_thresholds", "bins", "edges", "slice_bins", "max_slices"),
-        *("logits", "lower_is_positive", "exact", "memory_limit", "encoding", "decimal"),
+        *("logits", "lower_is_positive", "exact", "memory_limit"),
+        *("encoding", "decimal", "columns", "escape"),
     )
 }
 _MUST_MATCH = (
@@ -211,7 +235,7 @@ def canonical_label(value: Any) -> Label | None:
         return None
     text = value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
     text = text.strip().casefold()
-    if _NUMBER.fullmatch(text):
+    if len(text) < 300 and _NUMBER.fullmatch(text):
         if text.lstrip("+-").isdigit():
             return int(text)
         number = float(text.replace(",", "."))
@@ -235,9 +259,9 @@ def _is_scalar(value: Any) -> bool:
     return getattr(value, "ndim", None) == 0
 
 
-def whole_number(name: str, value: Any, low: int = 1, high: float = math.inf) -> int:
+def whole_number(name: str, value: Any, low: int = 1, high: int = 2**63 - 1) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or not low <= int(value) <= high:
-        span = f"from {low} to {high:,}" if high < math.inf else f"of at least {low}"
+        span = f"from {low} to {high:,}" if high < 2**62 else f"of at least {low} that fits 64 bits"
         raise InputError(f"{name} must be a whole number {span}, not {quote(value)}.")
     return int(value)
 
@@ -248,7 +272,7 @@ def real_number(
     """`value` as a float from `low` to `high`; `strict` leaves out `low` and the infinities."""
     try:
         number = float(value)
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, OverflowError):
         number = math.nan
     if not low <= number <= high or (strict and (number == low or math.isinf(number))):
         span = f" {'above' if strict else 'of at least'} {low:g}" if low > -math.inf else ""
@@ -303,6 +327,27 @@ def _label(name: str, value: Any) -> Label | None:
     return canonical_label(value)
 
 
+def _labels(name: str, values: Any) -> tuple[Label, ...]:
+    labels = {
+        _label(name, v) for v in ([values] if isinstance(values, bytes) else one_or_many(values))
+    }
+    return tuple(sorted((label for label in labels if label is not None), key=repr))
+
+
+def _encoding(name: str, value: Any) -> Any:
+    try:
+        "a".encode(value)
+    except (LookupError, TypeError, ValueError):
+        raise InputError(f'Unknown encoding {quote(value)}. Try "cp1252".') from None
+    return value
+
+
+def _character(name: str, value: Any) -> str:
+    if not (isinstance(value, str) and len(value) == 1 and "!" <= value <= "~"):
+        raise InputError(f"{name} must be one character, such as a backslash, not {quote(value)}.")
+    return value
+
+
 def _columns(name: str, value: Any) -> tuple[str, ...]:
     names = tuple(value) if isinstance(value, list | tuple) else (value,)
     if not all(isinstance(column, str) for column in names) or len(set(names)) < len(names):
@@ -326,7 +371,7 @@ def _one_of(*choices: str) -> Any:
 
 _PARSERS: dict[str, Any] = {
     "positive": _label,
-    "ignore": _label,
+    "ignore": _labels,
     "thresholds": lambda name, values: tuple(sorted(set(_numbers(name, values, MAX_THRESHOLDS)))),
     "bins": lambda name, value: whole_number(name, value, 2, MAX_BINS),
     "slice_bins": lambda name, value: whole_number(name, value, 2, MAX_BINS),
@@ -337,5 +382,8 @@ _PARSERS: dict[str, Any] = {
     "missing": _one_of("error", "drop"),
     "decimal": _one_of(".", ","),
     "by": _columns,
+    "columns": _columns,
+    "encoding": _encoding,
+    "escape": _character,
     "memory_limit": _size,
 }

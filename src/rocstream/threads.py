@@ -1,11 +1,10 @@
 """Plain threads. NumPy, Arrow and the kernels all let go of the GIL."""
 
-import os
-import sys
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import cache
 from itertools import pairwise
 from typing import Any, TypeVar
 
@@ -31,9 +30,15 @@ def at_most(threads: int | None) -> Iterator[None]:
 
 
 def thread_count() -> int:
-    if limit := _LIMIT.get():
-        return limit
-    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    return _LIMIT.get() or _cores()
+
+
+@cache
+def _cores() -> int:
+    """Those that the process may use, by its affinity and its container's CPU quota."""
+    from joblib import cpu_count
+
+    return int(cpu_count())
 
 
 def map_threads(

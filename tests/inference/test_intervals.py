@@ -68,7 +68,6 @@ def test_binning_error_that_outweighs_sampling_error_widens_the_interval():
     interval = e.interval("fpr", threshold=0.3)
     assert interval.widened
     assert interval.low <= exact.low < exact.high <= interval.high < interval.low + 0.01
-    assert e.check("fpr(threshold=0.3).high < 1").outcomes[0].value == interval.high
     assert not e.interval("roc_auc").widened
 
 

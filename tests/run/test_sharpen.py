@@ -174,3 +174,28 @@ def test_signed_scores_meet_the_tolerance_on_a_stream(scale, options):
     )
     assert high - low > 2e-4
     assert_meets(e, table, table["w"] if options else None)
+
+
+def test_a_short_list_from_a_pile_is_refused_and_not_empty():
+    e = rs.evaluate_stream(table_of("percent").to_reader())
+    with pytest.raises(rs.InputError, match="twice as many rows"):
+        e.top(k=100)
+
+
+def test_one_ranking_on_two_scales_is_better_nowhere():
+    y, p = sample("balanced", 400_000)
+    a, b = (rs.evaluate_stream({"label": y, "score": s}).cost_curve() for s in (p, 100 * p))
+    assert a.better_than(b) == b.better_than(a) == []
+    assert (
+        rs.compare({"label": y, "a": p, "b": 100 * p}, scores=["a", "b"])
+        .difference("a", "b")
+        .p_value
+        > 0.05
+    )
+
+
+def test_exact_past_its_limit_is_no_coarser_than_the_default():
+    y, p = sample("balanced", 300_000)
+    steps = np.random.default_rng(1).integers(1, 1000, len(y))
+    rows = {"label": y, "score": np.where(steps < 300, p - 0.5, steps + p * 1e-6)}
+    assert rs.evaluate_stream(rows, exact=True, memory_limit="1MB").top(k=100).n_flagged > 90

@@ -52,6 +52,13 @@ SAVED = {
     "unnamed and repeated columns": csv("1,{y},{p},{c},,\n", ",label,score,country,x,x\n"),
     "inches": csv('{y},{p},{c},5" disk\n', "label,score,country,note\n"),
     "NUL in a note": csv("{y},{p},{c},a\0b\n", "label,score,country,note\n"),
+    "lined up": csv(
+        "  {y}   {p}\t{c} \n", "The label and score by country\n label score  country\n"
+    ),
+    "R": '"label" "score" "country"\n'
+    + "".join(f'"{i}" {row}' for i, row in enumerate(csv('{y} {p} "{c}"\n', "").splitlines(True))),
+    "R with tabs": "label\tscore\tcountry\n"
+    + "".join(f"r{i}\t{row}" for i, row in enumerate(csv("{y}\t{p}\t{c}\n", "").splitlines(True))),
     "lines in a note": csv('{y},{p},{c},"a,\n""b""\n"\n,,,\n', 'label,score,country,"a\nnote"\n'),
 }
 
@@ -69,6 +76,30 @@ def test_a_saved_csv_reads_as_a_clean_one(tmp_path, form):
     slices = rs.evaluate_stream(path, by="country").slices
     assert {key: part.n_rows for key, part in slices.items()} == {"DE": 3, "NA": 2, "FR": 1}
     assert rs.evaluate_stream(path, filter=["country == DE", "score > 0.2"]).n_rows == 2
+
+
+@pytest.mark.parametrize("delimiter", [",", "\t", "  ", "\x01"])
+def test_a_file_without_a_header(tmp_path, delimiter):
+    path = write_text(tmp_path / "a.txt", csv(header="").replace(",", delimiter))
+    with refused("has no header", "columns="):
+        rs.evaluate_stream(path)
+    with refused("not the 2 cells"):
+        rs.evaluate_stream(path, columns=["label", "score"])
+    assert_read(path, columns=["label", "score", "country"])
+
+
+@pytest.mark.usefixtures("any_block_size")
+@pytest.mark.parametrize("note", [r'"a \"b\", c"', r'"ends in \""'])
+def test_backslash_escapes(tmp_path, note):
+    path = write_text(tmp_path / "a.csv", csv(note + ",{y},{p}\n", "note,label,score\n"))
+    with refused('escape="\\\\"'):
+        rs.evaluate_stream(path)
+    assert_read(path, escape="\\")
+
+
+def test_decimal_commas_between_commas_are_no_row_names(tmp_path):
+    with refused("4 cells where the header has 3"):
+        rs.evaluate_stream(write_text(tmp_path / "a.csv", "id,label,score\n1,0,0,5\n2,1,0,7\n"))
 
 
 def test_spellings_of_one_key_share_a_slice(tmp_path):

@@ -31,7 +31,7 @@ class PendingRows:
         self.labels = state.labels  # of all rows
         self._batches: list[Rows] = []
         self._n_rows = self._n_staged = 0
-        self._new_keys: frozenset[SliceKey] = frozenset()
+        self._new_keys: set[SliceKey] = set()
         self._types: tuple[Any, ...] = ()  # of the labels and the scores that the buffer takes
         self._pair = self._scores = self._classes = _NO_BUFFER
 
@@ -55,23 +55,22 @@ class PendingRows:
 
     def added(self, batches: Sequence[Rows], labels: Labels) -> "PendingRows":
         """These rows and more, whose labels are `labels` in all. Keep only what it returns."""
-        state, options, keys = self.state, self.state.options, self._new_keys
+        state, options, new = self.state, self.state.options, set[SliceKey]()
         batches = [*self._staged(), *batches]
         n_rows = self._n_rows + sum(map(len, batches))
         due = n_rows > _MOST_ROWS or len(self._batches) + len(batches) > _MOST_BATCHES
         # Near a limit, fold at once, so that the update that passes it is the one that fails.
         if state.slices is not None:
-            if new := {key for key in _keys_of(batches) - keys if key not in state.slices.places}:
-                keys |= new
-            due |= len(state.slices.keys) + len(keys) > options.max_slices
+            known = state.slices.places
+            new = {key for key in _keys_of(batches) - self._new_keys if key not in known}
+            due |= len(state.slices.keys) + len(self._new_keys) + len(new) > options.slice_limit
         if options.exact:
             due |= state.n_bins + n_rows * (1 + bool(options.by)) > most_exact_bins(options)
         if due:
             return self._folded([*self._batches, *batches], labels)
         end = len(self._batches)
-        self._batches[end:], self._n_staged, self._n_rows, self._new_keys, self.labels = (
-            batches, 0, n_rows, keys, labels
-        )  # fmt: skip
+        self._new_keys |= new  # too many would only bring the next fold forward
+        self._batches[end:], self._n_staged, self._n_rows, self.labels = batches, 0, n_rows, labels
         return self
 
     def merged(self, other: State) -> "PendingRows":

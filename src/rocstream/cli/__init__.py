@@ -5,7 +5,9 @@ import gc
 import os
 import sys
 import traceback
-from io import TextIOWrapper
+from contextlib import suppress
+from io import FileIO, TextIOWrapper
+from typing import Any
 
 import typer
 
@@ -48,6 +50,15 @@ def _root(
     pass
 
 
+class _Forgiving(FileIO):
+    """Standard error may be closed or full, which must not change the exit status."""
+
+    def write(self, data: Any) -> int:
+        with suppress(OSError):
+            return super().write(data)
+        return len(data)
+
+
 def main() -> None:
     """Run the command line, and exit with its status."""
     # Nothing here multiplies matrices, and idle BLAS threads spin on the cores that we need.
@@ -57,6 +68,9 @@ def main() -> None:
     atexit.register(gc.freeze)
     if isinstance(sys.stdout, TextIOWrapper):  # a name that the terminal cannot spell is no error
         sys.stdout.reconfigure(errors="backslashreplace")
+    if sys.stderr is not None and sys.stderr is sys.__stderr__:
+        raw = _Forgiving(sys.stderr.fileno(), "w", closefd=False)
+        sys.stderr = TextIOWrapper(raw, sys.stderr.encoding, "backslashreplace", write_through=True)
     try:
         app(prog_name="rocstream")
     except RocstreamError as error:

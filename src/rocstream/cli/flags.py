@@ -1,6 +1,7 @@
 """The flags that several commands share, each declared once."""
 
 import inspect
+import shlex
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import asdict, dataclass, fields, is_dataclass
@@ -31,7 +32,9 @@ class Columns:
 
     label: Annotated[str, flag("Columns", 'The label column, if not "label".')] = "label"
     positive: Annotated[str | None, flag("Columns", "The positive label.")] = None
-    ignore: Annotated[str | None, flag("Columns", "A label that means unlabelled.")] = None
+    ignore: Annotated[
+        list[str] | None, flag("Columns", "A label that means unlabelled. Repeatable.")
+    ] = None
     weight: Annotated[str | None, flag("Columns", "The column of sampling weights.")] = None
     count: Annotated[str | None, flag("Columns", "How many rows each row stands for.")] = None
     by: Annotated[list[str] | None, flag("Columns", "Columns to slice by, as in country,os.")] = (
@@ -46,6 +49,12 @@ class Columns:
     ] = "error"
     encoding: Annotated[str | None, flag("Columns", "Text files' encoding, if not UTF-8.")] = None
     decimal: Annotated[str | None, flag("Columns", 'The decimal mark, "." or ",".')] = None
+    columns: Annotated[
+        list[str] | None, flag("Columns", "All columns of text files without a header: id,y,p.")
+    ] = None
+    escape: Annotated[str | None, flag("Columns", "What escapes a quote in CSV, as in '\\'.")] = (
+        None
+    )
     thresholds: Annotated[
         list[str] | None,
         flag(
@@ -64,9 +73,15 @@ class Columns:
     def keywords(self) -> dict[str, Any]:
         bins: Any = self.bins
         if bins is not None:
-            bins = bins.split(",") if "," in bins else int(bins) if bins.isdecimal() else bins
-        listed = {name: _listed(getattr(self, name)) for name in ("thresholds", "by")}
-        return asdict(self) | listed | {"bins": bins}
+            bins = (
+                bins.split(",")
+                if "," in bins
+                else int(bins)
+                if bins[:20] == bins and bins.isdecimal()
+                else bins
+            )
+        listed = {name: _listed(getattr(self, name)) for name in ("thresholds", "by", "columns")}
+        return asdict(self) | listed | {"bins": bins, "ignore": self.ignore or None}
 
 
 def _listed(flags: list[str] | None) -> list[str] | None:
@@ -166,6 +181,7 @@ def check_writable(path: Path | None, inputs: Sequence[str] = ()) -> None:
 def as_flags(suggested: Mapping[str, object]) -> str:
     """The options that an error suggests, as they are written on the command line."""
     return ", ".join(
-        f"--{name.replace('_', '-')}" + ("" if value is True else f" {quote(value)}")
+        f"--{name.replace('_', '-')}"
+        + ("" if value is True else f" {shlex.quote(printable(value))}")
         for name, value in suggested.items()
     )

@@ -13,7 +13,7 @@ import typer
 
 import rocstream
 from rocstream.cli.flags import Columns, check_writable, flag, flattened
-from rocstream.cli.output import table_path
+from rocstream.cli.output import say, table_path
 from rocstream.errors import InputError, RocstreamError, printable, quote
 
 if TYPE_CHECKING:
@@ -208,7 +208,7 @@ class _Rounds:
             store.drop(self._keep)
         fired = store.check()
         for alert in fired:
-            print(f"ALERT {printable(alert)}", flush=True)
+            say(f"ALERT {printable(alert)}")
         self.found_news |= bool(fired)
         return 1 if fired else 2 if any(update.failed for update in updates.values()) else 0
 
@@ -216,7 +216,7 @@ class _Rounds:
         problems = set()
         for feed, update in updates.items():
             if update.added or not self._watch.follow:
-                print(f"{feed}: {update}", flush=True)
+                say(f"{feed}: {update}")
             self.found_news |= bool(update.added)
             for kind in ("waiting", "changed", "failed"):
                 problems |= {f"{kind.title()}: {why}" for why in getattr(update, kind).values()}
@@ -270,4 +270,6 @@ def _show_latest(store: "Monitor") -> None:
     flag_rate = f"Flagged at {options.thresholds[0]:g}"
     headers = ["Window", "Rows", "Positives", "Mean score", flag_rate, "PSI", "ROC AUC", "Log-loss"]
     if cells:
-        screen.console().print(screen.table([*headers, ""], cells, (0, len(headers))))
+        with (console := screen.console()).capture() as captured:
+            console.print(screen.table([*headers, ""], cells, (0, len(headers))))
+        say(captured.get().rstrip("\n"))

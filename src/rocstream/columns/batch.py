@@ -47,6 +47,7 @@ class Batch:
     location: RowLocation
     decimal: str | None = None  # the decimal mark of numbers in text, where it is known
     bfloat16: frozenset[str] = frozenset()  # roles that were widened, since Arrow lacks the type
+    positive_is_second: bool = False  # whether names have shown that of a pair of scores
     progress: float = 0  # its share of the source's size
 
     def __len__(self) -> int:

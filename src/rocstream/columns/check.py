@@ -2,7 +2,9 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import TypeVar
+from contextlib import suppress
+from functools import partial
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -12,12 +14,14 @@ from rocstream.columns.buffers import without_nulls
 from rocstream.columns.classes import LabelReader
 from rocstream.columns.keys import KeyReader
 from rocstream.columns.numbers import to_floats
+from rocstream.columns.pairs import from_one_hot, holds_pairs, to_scores
 from rocstream.columns.rows import Rows
-from rocstream.errors import CellError
+from rocstream.errors import CellError, quote
 from rocstream.kernels.jit import Array
-from rocstream.kernels.layout import DROPPED, IDLE_NEGATIVE, POSITIVE
+from rocstream.kernels.layout import DROPPED, IDLE_NEGATIVE, NEGATIVE, POSITIVE
 from rocstream.kernels.rows import find_extent
 from rocstream.options import Options
+from rocstream.state.labels import PARTNERS
 
 T = TypeVar("T")
 FLOAT_TYPES = {np.dtype(name): name for name in ("float32", "float64")}
@@ -57,15 +61,18 @@ class Checker:
         A batch without labels gives negatives, for whoever wants only the scores' distribution.
         """
         options, columns = self._options, batch.columns
-        if "label" in columns:
-            classes, complete = self._read(batch, "label", self.labels.classes)
-        else:
+        paired = [role for role in score_roles if holds_pairs(columns[role])]
+        if "label" not in columns:
             classes, complete = np.zeros(len(columns[score_roles[0]]), np.uint8), True
-
-        def floats(column: pa.Array) -> tuple[Array, str]:
-            return to_floats(column, batch.decimal, logits=options.logits)
-
-        scores = [self._read(batch, role, floats) for role in score_roles]
+        elif paired and holds_pairs(columns["label"]):
+            classes, complete = self.labels.classes(self._read(batch, "label", from_one_hot))
+        else:
+            classes, complete = self._read(batch, "label", self.labels.classes)
+        if paired and not batch.positive_is_second:
+            self._check_class_order(batch, paired[0], classes)
+        as_scores = partial(to_scores, decimal=batch.decimal, logits=options.logits)
+        scores = [self._read(batch, role, as_scores) for role in score_roles]
+        narrow = batch.bfloat16 - set(paired if options.logits else ())  # a difference is finer
         if options.lower_is_positive:
             scores = [(-score, float_type) for score, float_type in scores]
         for role, (score, _) in zip(score_roles, scores, strict=True):
@@ -75,7 +82,7 @@ class Checker:
         amounts: dict[str, Array] = {}
         for role in ("weight", "count"):
             if role in columns:
-                amount = self._read(batch, role, floats)[0]
+                amount = self._read(batch, role, partial(to_floats, decimal=batch.decimal))[0]
                 low, high = find_extent(amount)
                 amount = amount.astype(np.float64, copy=False)
                 whole = role == "weight" or (amount == np.floor(amount)).all()
@@ -98,7 +105,7 @@ class Checker:
             Rows(
                 classes,
                 score,
-                "bfloat16" if role in batch.bfloat16 else float_type,
+                "bfloat16" if role in narrow else float_type,
                 amounts.get("weight"),
                 amounts.get("count"),
                 complete,
@@ -113,6 +120,27 @@ class Checker:
 
     def _error(self, batch: Batch, role: str, error: CellError) -> Exception:
         return batch.location.error(str(self._names.get(role, role)), error)
+
+    def _check_class_order(self, batch: Batch, role: str, classes: Array) -> None:
+        """Models list their classes in sorted order, so the positive one may be the first."""
+        seen, chosen = self.labels.seen, self._options.positive
+        positive = chosen if chosen is not None else seen.positive
+        negative = seen.negative
+        if negative is None and positive is not None:
+            negative = PARTNERS.get(positive)
+        spellings: list[Any] = [(positive, negative)]
+        firsts = [np.flatnonzero(classes == side)[:1].tolist() for side in (POSITIVE, NEGATIVE)]
+        if "label" in batch.columns and all(firsts):  # as written, since capitals sort first
+            spellings.append([batch.columns["label"][row].as_py() for (row,) in firsts])
+        for first, second in spellings:
+            with suppress(TypeError):
+                if not isinstance(first, list) and first < second:
+                    problem = (
+                        f"it holds a score for each class, and the positive label {quote(first)} "
+                        f"sorts before {quote(second)}, so its score may be the first. Pass only "
+                        "that class's score, as in y_score[:, 0]."
+                    )
+                    raise self._error(batch, role, CellError(problem))
 
     def _drop_missing(self, batch: Batch, role: str, column: Array, classes: Array) -> None:
         # An unlabelled row is left out whatever else it lacks.

@@ -1,6 +1,5 @@
 """A column of labels, of any type, as classes."""
 
-from threading import Lock
 from typing import Any
 
 import numpy as np
@@ -8,14 +7,16 @@ import pyarrow as pa
 
 from rocstream.columns import buffers
 from rocstream.errors import CellError, InputError
+from rocstream.forks import ForkSafeLock
 from rocstream.kernels.jit import Array
 from rocstream.kernels.layout import POSITIVE, UNLABELLED
 from rocstream.kernels.rows import classify, mark_used
 from rocstream.options import Label, Options, canonical_label
-from rocstream.state.labels import Labels
+from rocstream.state.labels import Labels, not_classes
 
 # A dictionary this small is worth spelling out in full, used or not.
 _SMALL_DICTIONARY = 16
+_TELLING = 64  # of a column's distinct values, enough to see what it holds
 
 
 class LabelReader:
@@ -24,7 +25,7 @@ class LabelReader:
     def __init__(self, options: Options, seen: Labels | None = None) -> None:
         self.seen = seen or Labels()
         self._options = options
-        self._lock = Lock()
+        self._lock = ForkSafeLock()
         self._guesses: dict[tuple[Any, ...], Array | None] = {}
 
     def classes(self, column: pa.Array) -> tuple[Array, bool]:
@@ -65,7 +66,7 @@ class LabelReader:
         options = self._options
         positive = next(x for x in (seen.positive, options.positive, 1) if x is not None)
         negative = seen.negative if seen.negative is not None else int(positive == 0)
-        return negative, positive, options.ignore
+        return negative, positive, next(iter(options.ignore), None)
 
     def _match(
         self, raw: Array, column: pa.Array, known: Array | None, labels: tuple[Label | None, ...]
@@ -89,6 +90,7 @@ class LabelReader:
             firsts = np.full(len(table), len(codes))
             firsts[codes[::-1]] = np.arange(len(codes))[::-1]
             used = used[firsts[used].argsort()]
+            self._refuse_many_numbers(codes, used[:_TELLING], dictionary)
         for code in used.tolist():
             label = _spelt(dictionary[code : code + 1])[0]
             try:
@@ -98,6 +100,22 @@ class LabelReader:
                 raise CellError(str(error), row, **error.suggested) from None
         classes = table.take(codes)
         return classes, bool(classes.max(initial=0) <= POSITIVE)
+
+    def _refuse_many_numbers(self, codes: Array, used: Array, dictionary: pa.Array) -> None:
+        """Judged one at a time, scores or counts would earn advice that does harm."""
+        spelt = zip(_spelt(dictionary.take(buffers.wrap(used))), used.tolist(), strict=True)
+        numbers = {
+            label: code
+            for label, code in reversed(list(spelt))
+            if isinstance(label, int | float) and label not in self._options.ignore
+        }
+        if len(numbers) > 3:
+            labels = [label for label in reversed(numbers) if label not in (0, 1)]
+            raise CellError(not_classes(labels), int(np.argmax(codes == numbers[labels[0]])))
+        if len(numbers) == 3 and self._options.positive is None:
+            for label in (0, 1):  # so that the other is a third value, wherever it comes
+                if label in numbers:
+                    self._admit(label, int(np.argmax(codes == numbers[label])))
 
     def _admit(self, label: Label | None, row: int | None) -> int:
         with self._lock:

@@ -16,6 +16,7 @@ from rocstream.state.slices import SliceKey
 
 # Up to this many possible keys, listing them all beats finding those that occur.
 _MOST_LISTED = 1 << 17
+_FEW = 1024
 
 
 class KeyReader:
@@ -34,12 +35,17 @@ class KeyReader:
             integers = buffers.values(column)
             low, high = int(integers.min()), int(integers.max())
             if high - low < min(_MOST_LISTED, 4 * len(column)):
-                if not (isinstance(known, range) and low in known and high in known):
+                fits = isinstance(known, range) and low in known and high in known
+                if not fits or len(listed) > _FEW + 4 * len(column):
                     known = range(low, high + 1)
                     self._values[index] = known, (listed := [*known, None])
                 # Both sides wrap alike, so the small difference is right for any integer type.
                 start = np.int64(known.start % 2**32).astype(np.int32)
                 return np.subtract(integers, start, dtype=np.int32, casting="unsafe"), listed
+        if isinstance(column, pa.DictionaryArray) and len(column.dictionary) > _FEW + 4 * len(
+            column
+        ):
+            column = column.dictionary.take(column.indices)  # so the cost goes by the rows
         codes, dictionary = buffers.encoded(column)
         if not (isinstance(known, pa.Array) and known.equals(dictionary)):
             self._values[index] = dictionary, (listed := [*_python_values(dictionary), None])
@@ -47,7 +53,7 @@ class KeyReader:
 
     def combine(self, columns: Sequence[tuple[Array, list[Any]]]) -> tuple[Array, list[SliceKey]]:
         lists = [listed for _, listed in columns]
-        if math.prod(map(len, lists)) <= min(_MOST_LISTED, max(len(columns[0][0]), 1024)):
+        if math.prod(map(len, lists)) <= min(_MOST_LISTED, max(len(columns[0][0]), _FEW)):
             known, keys = self._listed
             if len(known) != len(lists) or any(
                 a is not b for a, b in zip(known, lists, strict=True)

@@ -54,7 +54,10 @@ def band(
         unknown = np.full(len(x), np.nan)
         return Band(x, unknown, unknown, unknown, curve, level, reason)
     value, doubt = heights(curve, x, view)
-    draws, seed = whole_number("draws", draws, 10), whole_number("seed", seed, 0)
+    draws, seed = (
+        whole_number("draws", draws, 10, bootstrap.MAX_DRAWS),
+        whole_number("seed", seed, 0),
+    )
     low, high, stderr = bootstrap.spread(
         view.counts, partial(_heights, curve, x), value, level, draws, seed, curve == "cost"
     )

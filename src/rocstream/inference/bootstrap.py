@@ -11,7 +11,7 @@ from rocstream.metrics.counts import Counts, ratio
 # The low end, the high end and the standard error.
 Spread: TypeAlias = tuple[Any, Any, Any]
 
-DRAWS = 1000
+DRAWS, MAX_DRAWS = 1000, 100_000
 # Neighbouring bins are pooled to about this many for each class, most finely at the top.
 _POOLS = 200
 _DRAWS_AT_ONCE = 100

@@ -44,6 +44,11 @@ class Doubt(NamedTuple):
         crowded = np.any([cls.of_area(groups, area).crowded for area in areas], axis=0)
         return own._replace(likely=own.likely * share, crowded=own.crowded | crowded)
 
+    def at_worst(self) -> "Doubt":
+        """For an interval at any price: where bins are crowded, it takes in the whole bounds."""
+        likely = np.where(self.crowded, np.maximum(self.below, self.above), self.likely)
+        return self._replace(likely=likely, crowded=False)
+
     def times(self, factor: float) -> "Doubt":
         return Doubt(self.below * factor, self.above * factor, self.likely * factor, self.crowded)
 
@@ -56,7 +61,8 @@ class Doubt(NamedTuple):
         return self.likely > stderr / 2 + 1e-12
 
     def allowed_for(self, low: Any, high: Any, stderr: Any) -> tuple[Any, Any]:
-        """An interval's ends: as they are, or widened by the bounds, or NaN."""
+        """An interval's ends: as they are, or wider by twice the likely error, or NaN."""
         matters = np.where(self.matters(stderr), np.where(self.crowded, np.nan, 1), 0)
-        below, above = (matters * np.where(matters, side, 0) for side in (self.below, self.above))
+        sides = (np.minimum(side, 2 * self.likely) for side in (self.below, self.above))
+        below, above = (matters * np.where(matters, side, 0) for side in sides)
         return low - below, high + above

@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 from scipy.special import betaincinv, chdtri
 
+from rocstream.forks import cached_property
 from rocstream.inference.intervals import z_score
 from rocstream.kernels.jit import Array
 from rocstream.metrics import thresholds
@@ -108,7 +108,7 @@ def psi(now: Distribution, reference: Distribution, level: float = 0.95) -> Inte
     # Its root is close to a distance, in which the noise of sampling is chi-distributed.
     noise = math.sqrt(chdtri(len(cuts), 1 - level) * (1 / now.n + 1 / reference.n))
     ends = np.maximum(np.sqrt(estimate.error_bounds) + np.array([-noise, noise]), 0) ** 2
-    return Interval(estimate, float(ends[0]), float(ends[1]), level=level, widened=True)
+    return Interval(estimate, float(ends[0]), float(ends[1]), level=level)
 
 
 def ks_change(now: Distribution, reference: Distribution, level: float) -> Interval:
@@ -118,7 +118,7 @@ def ks_change(now: Distribution, reference: Distribution, level: float) -> Inter
     value = ks(now, reference)
     noise = math.sqrt(math.log(2 / (1 - level)) / 2 * (1 / now.n + 1 / reference.n))
     least, most = value.error_bounds
-    return Interval(value, max(least - noise, 0), min(most + noise, 1), level=level, widened=True)
+    return Interval(value, max(least - noise, 0), min(most + noise, 1), level=level)
 
 
 def flag_rate_ratio(
@@ -141,7 +141,7 @@ def flag_rate_ratio(
     value, least, most = (top / (bottom or 0.5 / reference.n) for top, bottom in pairs)
     estimate = Estimate(value, (least, most), mine.reason or theirs.reason)
     low, high = my_low / their_high, float(ratio(my_high, their_low))
-    return Interval(estimate, low, high, level=level, widened=True)
+    return Interval(estimate, low, high, level=level)
 
 
 def volume_ratio(volume: int, earlier: Sequence[int], level: float) -> Interval:
@@ -164,7 +164,6 @@ def difference(now: Interval, reference: Interval) -> Interval:
         value - math.hypot(now.value - now.low, reference.high - reference.value),
         value + math.hypot(now.high - now.value, reference.value - reference.low),
         level=now.level,
-        widened=now.widened and reference.widened,
     )
 
 

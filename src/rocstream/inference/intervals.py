@@ -52,7 +52,10 @@ def interval(
 ) -> Interval:
     """With `widen`, bins that are too coarse give the widest ends, and not NaN."""
     measure, z = measures.look_up(name, parameters), z_score(level)
-    draws, seed = whole_number("draws", draws, 10), whole_number("seed", seed, 0)
+    draws, seed = (
+        whole_number("draws", draws, 10, bootstrap.MAX_DRAWS),
+        whole_number("seed", seed, 0),
+    )
     value = measure.compute(view, **parameters)
     if math.isnan(value) or not 1e-290 < view.squares < 1e290:
         return no_interval(
@@ -72,7 +75,7 @@ def interval(
     doubt = doubt_of(view, measure, value)
     if measure.interval == "mean" and not widen and _spread_is_hidden(view, measure):
         return no_interval(value, level, TOO_COARSE)
-    doubt = doubt._replace(crowded=False) if widen else doubt
+    doubt = doubt.at_worst() if widen else doubt
     ends = np.ravel(doubt.allowed_for(min(low, value), max(high, value), stderr))
     if np.isnan(ends).any() and not math.isinf(value):
         return no_interval(value, level, TOO_COARSE)

@@ -2,12 +2,12 @@
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import combinations
 
 import numpy as np
 
 from rocstream.errors import InputError, choose
+from rocstream.forks import cached_property
 from rocstream.inference.bands import Band, heights
 from rocstream.inference.coarse import TOO_COARSE
 from rocstream.inference.intervals import doubt_of, z_score
@@ -70,17 +70,17 @@ class Paired:
             variance = float(ratio(spread, np.maximum(weight**2 - squares, 0)).sum())
         if not math.isfinite(variance + value):
             return no_interval(value, level, TOO_FEW_ROWS)
-        # A difference that binning alone could explain is no evidence.
-        gap = 0.0 if value.error_bounds[0] < 0 < value.error_bounds[1] else abs(value)
         # Where every row moves alike there is no variance, but the next row might not.
-        stderr = math.sqrt(variance) or gap * math.sqrt(ratio(ratio(squares, weight), weight).max())
+        stderr = math.sqrt(variance) or abs(value) * math.sqrt(
+            ratio(ratio(squares, weight), weight).max()
+        )
         doubt = doubt_of(first, MEASURES[name], own).less(doubt_of(second, MEASURES[name], other))
         ends = doubt.allowed_for(value - z * stderr, value + z * stderr, stderr)
         low, high = np.ravel(ends).tolist()
         if math.isnan(low):
             return no_interval(value, level, TOO_COARSE)
-        if widened := bool(doubt.matters(stderr)):
-            gap = min(gap, *map(abs, value.error_bounds))
+        gap = max(low, -high) + z * stderr  # from 0, less what binning could explain
+        gap, widened = max(gap, 0), bool(doubt.matters(stderr))
         p_value = math.erfc(gap / stderr / math.sqrt(2)) if stderr else 1.0
         return Interval(value, low, high, stderr, level, "paired", None, p_value, widened)
 

@@ -11,8 +11,12 @@ from typing import Any, TypeAlias, TypeVar, cast
 
 import numba
 import numpy as np
+from llvmlite import binding as llvm
 from numba.extending import intrinsic
 from numpy.typing import NDArray
+
+from rocstream.errors import RocstreamError
+from rocstream.forks import around_forks
 
 Array: TypeAlias = NDArray[Any]
 F = TypeVar("F", bound=Callable[..., Any])
@@ -20,6 +24,12 @@ F = TypeVar("F", bound=Callable[..., Any])
 # Sums vectorise only when they may be reordered. Never "nnan" or "ninf": scores may be infinite.
 _REORDER = {"reassoc", "contract"}
 _COMPILING = Lock()
+# Numba holds locks of its own while it compiles, so a fork waits for that.
+around_forks(
+    before=_COMPILING.acquire, after_in_parent=_COMPILING.release, after_in_child=_COMPILING.release
+)
+if numba.config.DISABLE_JIT:
+    raise RocstreamError("rocstream needs Numba's compiler. Unset NUMBA_DISABLE_JIT to use it.")
 
 
 def _callee(function: F, **options: Any) -> F:
@@ -95,7 +105,7 @@ def _compile(function: Any, args: tuple[Any, ...], writes: tuple[str, ...]) -> A
     )
     # Processes that cache several signatures under one name can swap them, so each gets its own.
     twin = FunctionType(function.__code__, function.__globals__)
-    stamp = zlib.crc32(str(signature).encode(), _sources_checksum())
+    stamp = zlib.crc32(f"{signature}{_target()}".encode(), _sources_checksum())
     twin.__name__ = twin.__qualname__ = f"{function.__name__}_{stamp:08x}"
 
     def build(*, cached: bool, reset: bool = False) -> Any:
@@ -113,6 +123,14 @@ def _compile(function: Any, args: tuple[Any, ...], writes: tuple[str, ...]) -> A
     with suppress(Exception):  # a damaged cache: write it afresh
         return build(cached=True, reset=True)
     return build(cached=False)  # nowhere writable
+
+
+@cache
+def _target() -> str:
+    """The CPU that code is made for. Machines that shared a name in the cache could swap code."""
+    name, features = numba.config.CPU_NAME, numba.config.CPU_FEATURES
+    name = llvm.get_host_cpu_name() if name is None else name
+    return f"{name}{llvm.get_host_cpu_features().flatten() if features is None else features}"
 
 
 @cache

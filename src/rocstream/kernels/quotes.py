@@ -1,12 +1,14 @@
-"""Finds where delimited text may be cut, so that threads can parse the blocks."""
+"""Walks delimited text by its quotes: where it may be cut for threads, and what is padding."""
+
+import numpy as np
 
 from rocstream.kernels.jit import Array, kernel
 
-_QUOTE, _LINE_FEED, _RETURN, _SPACE = b'"\n\r '
+_QUOTE, _LINE_FEED, _RETURN, _SPACE, _TAB = b'"\n\r \t'
 
 
 @kernel()
-def last_row_end(text: Array, delimiter: int) -> tuple[int, int, bool]:
+def last_row_end(text: Array, delimiter: int, escape: int) -> tuple[int, int, bool]:
     """Where the last whole row ends, and where a quote stays open (or -1).
 
     The last value says that the quote is surely a stray: lines later, it closes in mid-cell.
@@ -15,7 +17,9 @@ def last_row_end(text: Array, delimiter: int) -> tuple[int, int, bool]:
     previous, i = _LINE_FEED, 0
     while i < len(text):
         byte = text[i]
-        if opened < 0:
+        if byte == escape:
+            i += 1
+        elif opened < 0:
             if byte in (_LINE_FEED, _RETURN):
                 end = i + 1
             elif byte == _QUOTE and (previous == delimiter or previous in (_LINE_FEED, _RETURN)):
@@ -33,3 +37,23 @@ def last_row_end(text: Array, delimiter: int) -> tuple[int, int, bool]:
         previous = byte
         i += 1
     return end, opened, False
+
+
+@kernel()
+def single_spaced(text: Array, escape: int) -> Array:
+    """Columns that are lined up with spaces or tabs, with one space between them."""
+    out = np.empty(len(text), np.uint8)
+    n, quoted, escaped, starts_line, gap = 0, False, False, True, False
+    for byte in text:
+        if not (quoted or escaped) and byte in (_SPACE, _TAB):
+            gap = True
+            continue
+        ends_line = not quoted and byte in (_LINE_FEED, _RETURN)
+        if gap and not (starts_line or ends_line):
+            out[n] = _SPACE
+            n += 1
+        if byte == _QUOTE and not escaped:
+            quoted = not quoted and (gap or starts_line or out[n - 1] == _QUOTE)
+        out[n] = byte
+        n, escaped, starts_line, gap = n + 1, byte == escape and not escaped, ends_line, False
+    return out[:n]

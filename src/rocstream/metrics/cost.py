@@ -12,7 +12,7 @@ from rocstream.errors import InputError, quote
 from rocstream.kernels.areas import upper_hull
 from rocstream.kernels.jit import Array
 from rocstream.metrics.counts import Counts, ratio
-from rocstream.metrics.estimate import Estimate, bounded, too_wide, undefined
+from rocstream.metrics.estimate import MAX_HALF_WIDTH, Estimate, bounded, too_wide, undefined
 from rocstream.metrics.plottable import Curve
 from rocstream.metrics.ranking import Bounded
 from rocstream.metrics.view import View
@@ -75,18 +75,19 @@ class CostCurve(Curve):
 
         Both are NaN where the bins are too coarse to tell.
         """
-        if not self._reason and math.isnan(self.area):
-            return math.nan, math.nan
         trivial = CostCurve(np.array([0, 0.5, 1]), np.array([0, 0.5, 0]), np.full(3, np.nan))
-        ranges = self.better_than(trivial)
-        return (ranges[0][0], ranges[-1][1]) if ranges else None
+        best = CostCurve(*self._best_line, self._best_line[0])
+        sure, possible = (
+            (ranges[0][0], ranges[-1][1]) if (ranges := curve.better_than(trivial)) else None
+            for curve in (self, best)
+        )
+        unsure = np.abs(np.subtract(sure or (0.5, 0.5), possible or (0.5, 0.5))).max()
+        return (math.nan, math.nan) if self._default_bins and unsure > MAX_HALF_WIDTH else sure
 
     def better_than(self, other: "CostCurve") -> list[tuple[float, float]]:
-        """The ranges of probability cost in which this curve lies below `other`."""
-        x = reduce(np.union1d, (self.probability_cost, other.probability_cost, other._best_line[0]))
-        theirs = other.at(x)  # where that is withheld, only beating its best case is certain
-        theirs = np.where(np.isnan(theirs), np.interp(x, *other._best_line), theirs)
-        gain = theirs - np.interp(x, *self._line)
+        """The ranges of probability cost in which this curve surely lies below `other`."""
+        x = np.union1d(self.probability_cost, other._best_line[0])
+        gain = np.interp(x, *other._best_line) - np.interp(x, *self._line)
         gain[np.abs(gain) < 1e-12] = 0
         ranges: list[tuple[float, float]] = []
         for i in np.flatnonzero((gain[:-1] > 0) | (gain[1:] > 0)).tolist():

@@ -1,11 +1,11 @@
 """The one cumulative count that all curves and ranking measures are read from."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from rocstream.forks import cached_property
 from rocstream.kernels.jit import Array
 
 

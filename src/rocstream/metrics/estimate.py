@@ -11,8 +11,8 @@ from rocstream.kernels.jit import Array
 MAX_HALF_WIDTH = 0.01
 TOO_FEW_ROWS = "there are too few rows"
 FINER_BINS = (
-    "evaluate files or a table, which can be read again for sharper bins, or choose more bins (for "
-    "slices, slice_bins), or exact=True with enough memory_limit"
+    "pass exact=True with enough memory_limit, or more bins (for slices, slice_bins). Streams, "
+    "merges and by() also lack the sharper bins that one evaluation of files or a table gets"
 )
 
 
@@ -79,7 +79,7 @@ class Interval:
     method: str = "none"
     reason: str | None = None  # why there is no interval
     p_value: float = math.nan  # two-sided, for a difference between models
-    widened: bool = False  # whether the ends also allow for all of the value's binning error
+    widened: bool = False  # whether the ends also allow for binning error
 
 
 def undefined(reason: str) -> Estimate:

@@ -1,10 +1,10 @@
 """The measures that tables show, worked out for any number of groups at once."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
+from rocstream.forks import cached_property
 from rocstream.kernels import layout
 from rocstream.kernels.areas import AP, AUC, AUC_VARIANCE
 from rocstream.kernels.jit import Array

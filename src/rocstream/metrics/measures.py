@@ -2,13 +2,15 @@
 
 import inspect
 import math
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from operator import attrgetter
 from typing import Any, Literal
 
 from rocstream.errors import InputError, choose, quote
+from rocstream.forks import cached_property
 from rocstream.kernels.areas import AP, AUC
 from rocstream.metrics import confusion, cost, means, ranking, thresholds
 from rocstream.metrics.calibration import ece
@@ -17,6 +19,10 @@ from rocstream.metrics.estimate import Estimate
 from rocstream.metrics.view import View
 
 HIGHER, LOWER, NEITHER = 1, -1, 0
+NUMBER = r"[+-]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d+)?"
+_PARAMETER = re.compile(
+    rf"([a-z]\w*) ?= ?(?:(\d{{1,18}})|({NUMBER}|[+-]?inf)|['\"]?([a-z]+)['\"]?)", re.ASCII
+)
 _ANY, _POSITIVE, _SIGNED = (-math.inf, math.inf), (0, math.inf), (-1, 1)
 
 
@@ -170,6 +176,23 @@ def look_up(name: str, parameters: Mapping[str, Any]) -> Measure:
         offer = f"It takes {', '.join(taken)}." if taken else "It takes none."
         raise InputError(f"{name} has no parameter {quote(parameter)}. {offer}")
     return MEASURES[name]
+
+
+def parameters_in(text: str) -> dict[str, Any] | None:
+    """What "alpha=7, transform=power" says, or None if it is not of that form."""
+    found = [_PARAMETER.fullmatch(item.strip()) for item in text.split(",") if text]
+    if not all(found):
+        return None
+    return {p[1]: p[4] or (int(p[2]) if p[2] else float(p[3])) for p in found if p}
+
+
+def named(text: str) -> tuple[str, dict[str, Any]]:
+    """The name and the checked parameters in "brier" or "recall(threshold=0.9)"."""
+    match = re.fullmatch(r"(\w+)\((.*)\)", str(text))
+    parameters = parameters_in(match[2]) if match else None
+    name, parameters = (text, {}) if match is None or parameters is None else (match[1], parameters)
+    look_up(name, parameters)
+    return name, parameters
 
 
 def compute(view: View, name: str, **parameters: Any) -> Estimate:

@@ -15,6 +15,7 @@ from rocstream.options import real_number
 GOALS = ("f1", "f_score", "youden", "mcc", "recall", "precision", "cost")
 # Measures that differ by less are equal, so that rounding does not decide a tie or a constraint.
 _SLACK = 1e-12
+_FEW_ROWS = 10
 
 
 def top(view: View, k: float | None, fraction: float | None) -> Confusion:
@@ -29,6 +30,12 @@ def top(view: View, k: float | None, fraction: float | None) -> Confusion:
     if last < len(known.unknown) and known.unknown[last]:
         shortfall = ((most if view.state.weighted else int(reach)) - flagged[last]) / view.total
     place = int(flagged.searchsorted(flagged[last]))
+    # The limit on the shortfall would let a short list come back empty.
+    mostly_hidden = (
+        shortfall * view.total > most / 2 and shortfall * view.effective_rows >= _FEW_ROWS
+    )
+    if mostly_hidden and view.options.default_bins:
+        raise _too_coarse("could flag over twice as many rows")
     return _certified(view, known, place, shortfall, "could flag {:.3g} more of the rows")
 
 
@@ -97,12 +104,16 @@ def _with_corners(known: Points) -> Matrix:
 
 def _certified(view: View, known: Points, place: int, shortfall: float, gain: str) -> Confusion:
     if shortfall > MAX_HALF_WIDTH and view.options.default_bins:
-        raise InputError(
-            f"The bins are too coarse for this search, since a threshold inside one "
-            f"{gain.format(shortfall)}: {FINER_BINS}."
-        )
+        raise _too_coarse(gain.format(shortfall))
     found = confusion_at(view, known.thresholds, known.matrix, place)
     return replace(found, shortfall=float(shortfall) if shortfall > _SLACK else 0.0)
+
+
+def _too_coarse(gain: str) -> InputError:
+    return InputError(
+        f"The bins are too coarse for this search, since a threshold inside one {gain}: "
+        f"{FINER_BINS}."
+    )
 
 
 def _share_of_cost(

@@ -34,8 +34,8 @@ def default_threshold(view: View) -> float:
     thresholds = shown_thresholds(view)
     if len(thresholds) != 1:
         raise InputError(
-            "Name the threshold, as in confusion(0.5) or precision(threshold=0.5): this "
-            f"evaluation has {len(thresholds)} of its own."
+            f"Name the threshold, since this evaluation has {len(thresholds)} of its own: as in "
+            'confusion(0.5) or, where a measure is named, "precision(threshold=0.5)".'
         )
     return thresholds[0]
 
@@ -52,6 +52,7 @@ def at(view: View, threshold: float | None, *, squares: bool = False) -> tuple[A
 
 def measure_at(view: View, formula: Callable[[Confusion], Estimate], threshold: Any) -> Estimate:
     """A measure at the very threshold asked for, bounded by the ends of a bin that it splits."""
+    threshold = None if threshold is None else real_number("threshold", threshold)
     nearest = confusion(view, threshold)
     estimate = formula(nearest)
     if threshold is None or nearest.threshold == threshold:

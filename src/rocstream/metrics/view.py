@@ -1,10 +1,10 @@
 """A state, laid out for reading. What several measures need is worked out once."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
+from rocstream.forks import cached_property
 from rocstream.kernels.grid import bin_edges
 from rocstream.kernels.jit import Array
 from rocstream.kernels.layout import KEY, SCORE

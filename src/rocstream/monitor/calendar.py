@@ -5,11 +5,12 @@ import re
 import time
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta, tzinfo
-from functools import cached_property
 from typing import Any
 from zoneinfo import ZoneInfo
 
 from rocstream.errors import InputError, quote
+from rocstream.forks import cached_property
+from rocstream.spelling import parse_moment
 
 HOUR, DAY = 3600, 86_400
 _UNITS = {"w": 7 * DAY, "d": DAY, "h": HOUR, "m": 60, "s": 1}
@@ -106,7 +107,7 @@ class Calendar:
         """A datetime, a date or ISO text. A naive time is UTC, and a date is the zone's day."""
         given = when
         if not isinstance(when, date):
-            when = _parsed(str(when).strip())
+            when = parse_moment(str(when).strip())
         if when is None or when != when:
             raise InputError(
                 f'{quote(given)} is not a time. Write it as in "2026-03-01", '
@@ -116,12 +117,3 @@ class Calendar:
             when = datetime(when.year, when.month, when.day, tzinfo=self.zone)
         aware: datetime = when if when.tzinfo else when.replace(tzinfo=UTC)
         return (aware - _EPOCH) // timedelta(seconds=1)
-
-
-def _parsed(text: str) -> date | None:
-    try:
-        if len(text) <= 10:
-            return date.fromisoformat(text) if len(text) == 8 or not text.isdigit() else None
-        return None if text.isdigit() else datetime.fromisoformat(text.replace(" UTC", "Z"))
-    except ValueError:
-        return None

@@ -19,7 +19,7 @@ from rocstream.monitor.store.session import Session
 from rocstream.monitor.window import Window, together
 from rocstream.options import Options
 from rocstream.present.tables import keyed_table, usual_columns
-from rocstream.state.slices import key_text
+from rocstream.state.slices import key_identity
 
 LEVEL = 0.95
 
@@ -33,15 +33,15 @@ def window_table(
 ) -> pa.Table:
     """A row for each of `starts`, or for each of its slices."""
     options, calendar = session.settings.options, session.settings.calendar
-    for name in metrics:
-        measures.look_up(name, {})
+    for text in metrics:
+        measures.named(text)
     reference = Reference.load(session)
     references = reference.sliced(by) if reference and by else {}
     places, rows = [], []
     for start, window, mature, usable in _spans(session, starts, rolling):
         for key, part in (window.sliced(by) if by else {(): window}).items():
             places.append((start, calendar.end_of(start), mature, *key))
-            compared = references.get(tuple(map(key_text, key))) if by else reference
+            compared = references.get(key_identity(key)) if by else reference
             rows.append(_measured(part, usable, compared, options, metrics))
 
     template = _measured(Window.empty(options), False, None, options, metrics)
@@ -115,13 +115,16 @@ def _measured(
         ):
             value = measures.compute(view, name, threshold=threshold) if shown else math.nan
             into[at_threshold(name, threshold, options)] = float(value)
-    for name in metrics:
+    for text in metrics:
+        name, given = measures.named(text)
         measure = measures.MEASURES[name]
         view, into = (known, labelled) if measure.needs_labels else (scores, free)
-        takes_threshold = measure.at_threshold
-        for threshold in options.thresholds if takes_threshold else options.thresholds[:1]:
-            column = at_threshold(name, threshold, options) if takes_threshold else name
-            parameters: dict[str, Any] = {"threshold": threshold} if takes_threshold else {}
+        takes_threshold = measure.at_threshold and "threshold" not in given
+        for threshold in options.thresholds if takes_threshold else [0.0]:
+            column = at_threshold(text, threshold, options) if takes_threshold else text
+            parameters: dict[str, Any] = given | (
+                {"threshold": threshold} if takes_threshold else {}
+            )
             found = interval(view, name, LEVEL, **parameters)
             ends = {f"{column}_ci_low": found.low, f"{column}_ci_high": found.high}
             into |= {column: float(found.value)} | ends

@@ -1,10 +1,10 @@
 """What windows are compared with. What every comparison needs is worked out once."""
 
 from dataclasses import replace
-from functools import cached_property
 from typing import Any
 
 from rocstream.errors import InputError
+from rocstream.forks import cached_property
 from rocstream.inference.drift import Distribution
 from rocstream.inference.expected import Expectation
 from rocstream.inference.intervals import interval
@@ -14,7 +14,7 @@ from rocstream.metrics.view import View
 from rocstream.monitor.store.session import Session
 from rocstream.monitor.window import Window
 from rocstream.options import DEFAULT_BINS
-from rocstream.state.slices import SliceKey, key_text
+from rocstream.state.slices import SliceKey, key_identity
 from rocstream.state.state import State
 
 
@@ -48,7 +48,7 @@ class Reference:
         if not set(by) <= set(self._window.scores.options.by):
             return {}
         slices = self._window.sliced(by)
-        return {tuple(map(key_text, key)): Reference(part) for key, part in slices.items()}
+        return {key_identity(key): Reference(part) for key, part in slices.items()}
 
 
 def save_reference(session: Session, window: Window) -> None:

@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import timedelta
-from functools import cached_property
 from typing import Any
 
 from rocstream.errors import InputError, choose, quote
+from rocstream.forks import cached_property
 from rocstream.monitor.calendar import DAY, Calendar, seconds, spelt
 from rocstream.monitor.intake.times import TICKS
 from rocstream.options import Keywords, Options

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 
+from rocstream.forks import cached_property
 from rocstream.kernels.layout import DROPPED, N_CLASSES, UNLABELLED
 from rocstream.options import Options
 from rocstream.state.groups import Groups

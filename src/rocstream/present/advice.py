@@ -1,5 +1,6 @@
 """A few plain sentences on which measures to trust, from the data and from what matters."""
 
+import math
 from collections.abc import Iterable
 
 from rocstream.errors import choose
@@ -88,10 +89,9 @@ def _top(view: View) -> str:
 
 
 def _costs(view: View) -> str:
-    curve = cost_curve(view)
-    if reason := curve.area.reason:
-        return f"Since prevalence or costs are unknown, read the cost curve. Of its area, {reason}."
-    span = curve.operating_range
+    span = cost_curve(view).operating_range
+    if span and math.isnan(span[0]):
+        return "Since prevalence or costs are unknown, read the cost curve, but from finer bins."
     verdict = f"from {span[0]:.3g} to {span[1]:.3g}" if span else "nowhere"
     return (
         "Since prevalence or costs are unknown, read the cost curve. On its axis of probability "

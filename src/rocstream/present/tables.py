@@ -13,9 +13,10 @@ from rocstream.inference.pairing import PAIRED
 from rocstream.kernels.areas import AUC
 from rocstream.kernels.jit import Array
 from rocstream.metrics.estimate import too_wide
-from rocstream.metrics.measures import compute, look_up
+from rocstream.metrics.measures import compute, named
 from rocstream.metrics.view import View
-from rocstream.state.slices import SliceKey, key_text
+from rocstream.spelling import as_written
+from rocstream.state.slices import SliceKey
 
 _ENDS = ("bound_low", "bound_high", "ci_low", "ci_high")
 _DIFFERENCES = (
@@ -32,7 +33,7 @@ def keyed_table(
     for i, name in enumerate(by):
         values = [key[i] for key in keys]
         huge = any(isinstance(value, int) and value >= 2**63 for value in values)
-        column = pa.array(list(map(key_text, values)) if huge else values)
+        column = pa.array(list(map(as_written, values)) if huge else values)
         table.insert(n_before + i, (f"by_{name}" if name in columns else name, column))
     return pa.table(dict(table))
 
@@ -40,12 +41,12 @@ def keyed_table(
 def slice_table(view: View, metrics: Iterable[str], level: float) -> pa.Table:
     """The usual columns, and each of `metrics` with its bounds and interval."""
     columns, slices = usual_columns(view, level), view.state.slices
-    for name in metrics:
-        look_up(name, {})
+    for text in metrics:
+        name, parameters = named(text)
         views = [view] if slices is None else map(view.slice, range(len(slices.keys)))
-        found = [interval(each, name, level) for each in views]
+        found = [interval(each, name, level, **parameters) for each in views]
         numbers = [(i.value, *i.value.error_bounds, i.low, i.high) for i in found]
-        columns |= _named(name, *np.array(numbers, np.float64).reshape(-1, 5).T)
+        columns |= _with_ends(text, *np.array(numbers, np.float64).reshape(-1, 5).T)
     return keyed_table(view.options.by, view.state.slice_keys, columns)
 
 
@@ -62,8 +63,8 @@ def usual_columns(view: View, level: float) -> dict[str, Array]:
         **groups.row_counts,
         "prevalence": groups.prevalence,
         "mean_score": groups.mean_score,
-        **_named("roc_auc", *auc, *np.clip(ends, 0, 1)),
-        **_named("average_precision", *shown(*groups.average_precision)),
+        **_with_ends("roc_auc", *auc, *np.clip(ends, 0, 1)),
+        **_with_ends("average_precision", *shown(*groups.average_precision)),
         "log_loss": groups.log_loss,
         "brier": groups.brier,
     }
@@ -93,5 +94,5 @@ def comparison_table(paired: Paired, level: float = 0.95) -> pa.Table:
     return keyed_table(paired.first.options.by, keys, columns)
 
 
-def _named(name: str, value: Array, *ends: Array) -> dict[str, Array]:
+def _with_ends(name: str, value: Array, *ends: Array) -> dict[str, Array]:
     return {name: value} | {f"{name}_{end}": e for end, e in zip(_ENDS, ends, strict=False)}

@@ -21,7 +21,7 @@ from rocstream.sources.files import File
 from rocstream.sources.formats import PARQUET
 from rocstream.sources.frames import library
 from rocstream.sources.request import Request
-from rocstream.sources.source import file_source
+from rocstream.sources.source import file_source, format_of
 from rocstream.state.labels import Labels
 from rocstream.state.state import M, merge_all
 from rocstream.threads import at_most
@@ -142,7 +142,7 @@ def _shares(files: Sequence[File]) -> Iterator[list[File]]:
 
 
 def _parts(file: File, limit: int) -> Iterator[tuple[File, int]]:
-    if file.format != PARQUET or (file.size is not None and file.size <= limit):
+    if (file.size is not None and file.size <= limit) or format_of(file) != PARQUET:
         yield file, file.size or 0
         return
     with file_errors(file.name, "Parquet"):

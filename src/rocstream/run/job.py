@@ -70,7 +70,9 @@ def pair_up(runner: Runner, request: Request, views: Sequence[View]) -> Spreads:
 
 
 def _fold(runner: Runner, request: Request, feeds: Sequence[Feed]) -> Results:
-    return runner.run(partial(Fold, runner.options, request.columns, feeds))
+    results = runner.run(partial(Fold, runner.options, request.columns, feeds))
+    runner.source.confirm()
+    return results
 
 
 def _narrowed(view: View, tolerance: float, repeatable: bool) -> View:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import partial
 from itertools import pairwise
 from typing import NamedTuple, TypeAlias
 
@@ -10,7 +10,8 @@ import numpy as np
 
 from rocstream.accumulate.splits import CellAccumulator, CellCounts, Splits
 from rocstream.errors import changed_between_passes
-from rocstream.kernels.areas import largest_hidden
+from rocstream.forks import cached_property
+from rocstream.kernels.areas import AP, AUC, largest_hidden
 from rocstream.kernels.jit import Array
 from rocstream.kernels.layout import MASS, SQUARES
 from rocstream.metrics.counts import ratio
@@ -53,8 +54,8 @@ def sharpened(views: list[View], tolerance: float, run: Pass, *, slices: bool = 
 
 
 def misses(groups: Grouped, tolerance: float) -> Array:
-    """Whether each group's AUC or average precision is less certain than the tolerance."""
-    widths = [high - low for _, low, high in (groups.roc_auc, groups.average_precision)]
+    """Whether each group's AUC or average precision by the bins alone misses the tolerance."""
+    widths = [groups.binned[area + 2] - groups.binned[area + 1] for area in (AUC, AP)]
     missed: Array = np.fmax(*widths) > 2 * tolerance
     return missed
 

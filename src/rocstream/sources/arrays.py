@@ -1,8 +1,10 @@
 """Lists, NumPy arrays, Series and tensors as Arrow columns. None of their libraries is imported."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -11,8 +13,10 @@ import pyarrow as pa
 from rocstream.columns.batch import Batch, RowLocation
 from rocstream.columns.buffers import one_chunk, wrap
 from rocstream.columns.numbers import may_be_rounded
+from rocstream.columns.pairs import sum_to_one
 from rocstream.errors import InputError, printable, quote
 from rocstream.kernels.jit import Array
+from rocstream.options import Options, canonical_label
 
 _LOCATION = RowLocation("the arrays")
 
@@ -43,27 +47,86 @@ class _Dense:
             text = [None if value is None else str(value) for value in data.tolist()]
             return pa.array(text, pa.large_string(), mask=mask)
 
+    def pairs(self, *, swapped: bool = False) -> pa.Array:
+        """A list for each two values along the last axis."""
+        ordered = _Dense(self.data[..., ::-1]) if swapped else self
+        return pa.FixedSizeListArray.from_arrays(ordered.flat(), 2)
 
-def array_batch(y_true: Any, y_score: Any, sample_weight: Any) -> Batch:
-    """Labels, scores and weights of matching shapes as one flat batch."""
-    given = {"label": _read(y_true, "y_true"), "score": _read(y_score, "y_score")}
-    if sample_weight is not None:
-        given["weight"] = _read(sample_weight, "sample_weight")
-    shapes = {role: _shape(array) for role, array in given.items()}
-    scores = given["score"]
-    paired = isinstance(scores, _Dense) and scores.data.ndim > 1 and scores.shape[-1] == 2
-    if paired and shapes["score"] == (*shapes["label"], 2):
-        given["score"] = pa.FixedSizeListArray.from_arrays(scores.flat(), 2)
-        shapes["score"] = shapes["label"]
-    for role, name in (("score", "y_score"), ("weight", "sample_weight")):
-        if shapes.get(role, shapes["label"]) != shapes["label"]:
-            raise InputError(
-                f"y_true has shape {_shape(given['label'], 0)} but {name} has shape "
-                f"{_shape(given[role], 0)}. Pass one {role} for each label."
-            )
-    columns = {r: a.flat() if isinstance(a, _Dense) else a for r, a in given.items()}
-    narrow = isinstance(scores, _Dense) and scores.bfloat16
-    return Batch(columns, _LOCATION, bfloat16=frozenset(["score"] if narrow else []))
+
+class ArrayReader:
+    """Makes labels, scores and weights of matching shapes one flat batch.
+
+    It reads labels with a last axis of 2 the same way in every batch: as one-hot, or as two rows.
+    """
+
+    def __init__(self, options: Options) -> None:
+        self._options = options
+        self._one_hot: bool | None = None
+
+    def batch(self, y_true: Any, y_score: Any, sample_weight: Any) -> Batch:
+        check_aligned({"y_true": y_true, "y_score": y_score, "sample_weight": sample_weight})
+        given = {"label": _read(y_true, "y_true"), "score": _read(y_score, "y_score")}
+        if sample_weight is not None:
+            given["weight"] = _read(sample_weight, "sample_weight")
+        shapes = {role: _shape(array) for role, array in given.items()}
+        labels, scores, place = given["label"], given["score"], None
+        if isinstance(scores, _Dense) and scores.data.ndim > 1 and scores.shape[-1] == 2:
+            rows = shapes["score"][:-1]
+            if shapes["label"] == rows:
+                place = _positive_column(y_score, self._options)
+                given["score"], shapes["score"] = scores.pairs(swapped=place == 0), rows
+            elif isinstance(labels, _Dense) and self._is_one_hot(labels, scores):
+                given |= {"label": labels.pairs(), "score": scores.pairs()}
+                shapes |= {"label": rows, "score": rows}
+        for role, name in (("score", "y_score"), ("weight", "sample_weight")):
+            if shapes.get(role, shapes["label"]) != shapes["label"]:
+                raise InputError(
+                    f"y_true has shape {_shape(labels, 0)} but {name} has shape "
+                    f"{_shape(given[role], 0)}. Pass one {role} for each label."
+                )
+        columns = {r: a.flat() if isinstance(a, _Dense) else a for r, a in given.items()}
+        narrow = frozenset(["score"] if isinstance(scores, _Dense) and scores.bfloat16 else [])
+        return Batch(columns, _LOCATION, bfloat16=narrow, positive_is_second=place is not None)
+
+    def _is_one_hot(self, labels: _Dense, scores: _Dense) -> bool:
+        numeric = labels.data.dtype.kind in "biuf" and scores.data.dtype.kind in "iuf"
+        if not (numeric and labels.shape == scores.shape and labels.data.size):
+            return False
+        if self._one_hot is None:
+            first, second = np.moveaxis(labels.data, -1, 0)
+            exclusive = ((first == 1) & (second == 0)) | ((first == 0) & (second == 1))
+            with np.errstate(invalid="ignore", over="ignore"):
+                softmax = sum_to_one(*np.moveaxis(scores.data, -1, 0))
+            self._one_hot = bool(exclusive.all() or softmax.all())
+        return self._one_hot
+
+
+def check_aligned(arrays: Mapping[str, Any]) -> None:
+    """Refuse pandas objects that would pair up differently by their labels than by position."""
+    indexed = [(name, a) for name, a in arrays.items() if hasattr(a, "iloc")]
+    for (first, a), (second, b) in pairwise(indexed):
+        for what in ("index", "columns")[: min(a.ndim, b.ndim)]:
+            mine, theirs = getattr(a, what), getattr(b, what)
+            if len(mine) == len(theirs) and not mine.equals(theirs) and mine.isin(theirs).all():
+                raise InputError(
+                    f"{printable(first)} and {printable(second)} have the same {what} in different "
+                    "orders. Align them with reindex or, to pair them by position, pass "
+                    ".to_numpy()."
+                )
+
+
+def _positive_column(frame: Any, options: Options) -> int | None:
+    """Which of two columns is the positive class's, if their names tell."""
+    names = list(getattr(frame, "column_names", getattr(frame, "columns", ())))
+    if names == [0, 1]:  # pandas' own numbers
+        return None
+    wanted = {1, "yes"} if options.positive is None else {options.positive}
+    whole = [{canonical_label(name)} for name in names]
+    words = [set(map(canonical_label, re.findall(r"[^\W\d_]+|\d+", str(n)))) for n in names]
+    for spellings in (whole, words):
+        if len(places := [i for i, own in enumerate(spellings) if own & wanted]) == 1:
+            return places[0]
+    return None
 
 
 def as_column(array: Any, name: str) -> tuple[pa.Array, bool]:

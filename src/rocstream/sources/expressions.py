@@ -9,14 +9,21 @@ import numpy as np
 import pyarrow as pa
 
 from rocstream.columns.batch import RowLocation
-from rocstream.columns.buffers import as_text, failing_row, is_text, plain, wrap
-from rocstream.columns.numbers import parse_numbers
+from rocstream.columns.buffers import as_text, compute, failing_row, is_text, plain, wrap
+from rocstream.columns.text import TIME, parse_booleans, parse_numbers, parse_times
 from rocstream.errors import CellError, InputError, printable, quote
-from rocstream.sources.expression_text import mentioned, ordered_pairs, picks_by_position
+from rocstream.sources.expression_text import (
+    equal_pairs,
+    mentioned,
+    ordered_pairs,
+    picks_by_position,
+    wants_other_than_text,
+)
 
 # What text may stand for. The expression decides, by what it can be applied to.
-_ORDERED = (pa.float64(), pa.timestamp("us"), pa.timestamp("us", "UTC"))
-_AS_TEXT = None
+_ORDERED = (pa.float64(), pa.timestamp("us"), TIME)
+_AS_TEXT = pa.large_string()
+_WHOLE_TEXT = pa.string()  # with 7.0 as 7, for two columns that may hold words or numbers
 _MOST_TRIALS = 4096
 
 Columns: TypeAlias = dict[str, pa.Array]
@@ -58,28 +65,48 @@ class Formula:
                 return result
         raise failures[0]
 
-    def _choices(self, name: str) -> tuple[pa.DataType | None, ...]:
-        if name not in self._untyped:
-            return (_AS_TEXT, *_ORDERED)
-        # Two columns could also be ordered as text, so one bad cell would put 10 before 9.
-        pairs = ordered_pairs(self._expression)
-        if any(name in pair and set(pair) <= set(self._untyped) for pair in pairs):
-            return _ORDERED
-        return (*_ORDERED, _AS_TEXT, pa.bool_())
+    def _choices(self, name: str, kind: pa.DataType) -> tuple[pa.DataType, ...]:
+        """What to try, in order. Cells never decide between text and another type."""
+        if pa.types.is_integer(kind):  # a partition's key
+            return (_AS_TEXT, kind) if self._fits_text(name) else (kind,)
+        if not self._fits_text(name):
+            return (*_ORDERED, pa.bool_())
+        paired = any(name in pair for pair in equal_pairs(self._expression))
+        return (
+            _WHOLE_TEXT if paired and name in self._untyped else _AS_TEXT,
+            *_ORDERED,
+            pa.bool_(),
+        )
+
+    def _fits_text(self, name: str) -> bool:
+        # Two columns could also be ordered as text, which would put 10 before 9.
+        pairs = [pair for pair in ordered_pairs(self._expression) if name in pair]
+        ordered = any(set(pair) <= set(self._untyped) for pair in pairs)
+        return name not in self._untyped or not (
+            ordered or wants_other_than_text(self._expression, name)
+        )
 
     def _workable_types(self, columns: Columns, location: RowLocation) -> Iterator[TextTypes]:
         """The types for the text columns that the expression takes: one at least, or an error."""
-        text = [name for name, column in columns.items() if is_text(column.type)]
-        choices = [self._choices(name) for name in text]
-        failures, worked = [], False
+        text = [
+            name
+            for name, column in columns.items()
+            if is_text(column.type) or (name in self._untyped and pa.types.is_integer(column.type))
+        ]
+        choices = [self._choices(name, columns[name].type) for name in text]
+        failures, worked, first = [], False, set[str]()
         for kinds in islice(product(*choices), _MOST_TRIALS):
-            types = {n: kind for n, kind in zip(text, kinds, strict=True) if kind is not None}
+            types = dict(zip(text, kinds, strict=True))
             try:
                 self._run({n: pa.nulls(0, types.get(n, c.type)) for n, c in columns.items()})
             except pa.ArrowException as error:
                 failures.append(error)
             else:
-                worked = True
+                # Whatever fails on a cell, no column may fall back from text to numbers or back.
+                words = {name for name, kind in types.items() if is_text(kind)}
+                if worked and words != first:
+                    continue
+                worked, first = True, words
                 yield types
         if not worked:
             remedy = "Check it against the columns' exact names and types."
@@ -121,20 +148,19 @@ def _typed(
     typed = dict(columns)
     for name, kind in types.items():
         try:
-            typed[name] = _read_as(as_text(columns[name]), kind, decimal)
+            typed[name] = _read_as(columns[name], kind, decimal)
         except CellError as error:
             raise location.error(name, error) from None
     return typed
 
 
-def _read_as(text: pa.Array, kind: pa.DataType, decimal: str | None) -> pa.Array:
+def _read_as(column: pa.Array, kind: pa.DataType, decimal: str | None) -> pa.Array:
+    if kind == _AS_TEXT or not is_text(column.type):
+        return column.cast(kind)
+    text = as_text(column)
+    if kind == _WHOLE_TEXT:
+        return compute().replace_substring_regex(text, r"^(-?\d+)\.0*$", r"\1").cast(kind)
     if kind == pa.float64():
         parsed = parse_numbers(text, decimal)
         return wrap(parsed, ~np.isnan(parsed))
-    try:
-        return text.cast(kind)
-    except pa.ArrowInvalid:
-        row = failing_row(len(text), lambda n: text[:n].cast(kind))
-        wanted = "true or false" if kind == pa.bool_() else "a time such as 2024-01-31 09:30:00"
-        problem = f"{quote(text[row].as_py())} is not {wanted}. Correct the cell."
-        raise CellError(problem, row) from None
+    return parse_booleans(text) if kind == pa.bool_() else parse_times(text).view(kind)

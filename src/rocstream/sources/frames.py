@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from rocstream.columns.batch import BATCH_ROWS, Batch, Piece, RowLocation, file_errors
 from rocstream.errors import InputError, quote
-from rocstream.sources.arrays import as_column
+from rocstream.sources.arrays import as_column, check_aligned
 from rocstream.sources.names import matches
 from rocstream.sources.request import NO_PARTITION, Partition, Request
 
@@ -110,8 +110,10 @@ def _to_table(frame: Any, request: Request, origin: str) -> tuple[pa.Table, froz
         return pa.Table.from_arrays(wanted.columns, schema=wanted.schema), frozenset()
     labels = list(frame if isinstance(frame, Mapping) else frame.columns)
     names = [str(label) for label in labels]
-    columns, narrow = {}, set()
-    for name, uses in request.select(names, origin).items():
+    columns, narrow, wanted = {}, set(), request.select(names, origin)
+    if isinstance(frame, Mapping):
+        check_aligned({quote(name): frame[labels[names.index(name)]] for name in wanted})
+    for name, uses in wanted.items():
         columns[name], is_narrow = as_column(frame[labels[names.index(name)]], name)
         if is_narrow and "score" in uses:
             narrow |= {r for r, c in request.columns.items() if name in matches(str(c), names)}

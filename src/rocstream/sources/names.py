@@ -7,6 +7,8 @@ import pyarrow as pa
 
 from rocstream.errors import InputError, printable, quote, suggest
 
+_OUTPUT = re.compile("score|prob|pred|logit|hat", re.IGNORECASE)
+
 
 def _folded(name: str) -> str:
     return name.strip().casefold()
@@ -28,13 +30,16 @@ def split(name: str, names: Sequence[str]) -> tuple[list[str], str]:
     return [], name
 
 
-def find(name: str, names: Sequence[str], origin: str, use: str) -> tuple[str, str]:
+def find(
+    name: str, names: Sequence[str], origin: str, use: str, taken: Sequence[str] = ()
+) -> tuple[str, str]:
     """The one column that `name` means, and what is left of it to name a field inside."""
     found, rest = split(name, names)
     if not found:
-        raise InputError(
-            f"{printable(origin)} has no column {quote(name)} for {use}. {suggest(name, names)}"
-        )
+        # A near name that has another use, or is a model's output, would make harmful advice.
+        unlikely = [n for n in names if matches(n, taken) or (use == "label" and _OUTPUT.search(n))]
+        offer = suggest(name, names, unlikely)
+        raise InputError(f"{printable(origin)} has no column {quote(name)} for {use}. {offer}")
     if len(found) > 1:
         raise InputError(
             f"{printable(origin)} has {len(found)} columns that {quote(name)} may mean: "

@@ -10,7 +10,7 @@ import pyarrow as pa
 from rocstream.columns.batch import Batch, RowLocation, by_role
 from rocstream.columns.buffers import compute, plain, values, wrap
 from rocstream.errors import InputError, quote
-from rocstream.options import ROLES, Options, is_expression
+from rocstream.options import ROLES, Options, TextOptions, is_expression
 from rocstream.sources import names as naming
 from rocstream.sources.conditions import Condition
 from rocstream.sources.expression_text import mentioned
@@ -33,8 +33,7 @@ class Request:
 
     columns: dict[str, Any]
     filters: tuple[Any, ...] = ()
-    encoding: str | None = None
-    decimal: str | None = None
+    text: TextOptions = TextOptions()  # noqa: RUF009
     _plans: list[tuple[pa.Schema, "_Plan"]] = field(default_factory=list, init=False)
     _last_uses: tuple[list[str], dict[str, set[str]]] | None = field(default=None, init=False)
 
@@ -43,10 +42,10 @@ class Request:
         columns = {role: getattr(options, role) for role in ROLES} | dict(options.expressions)
         columns |= {by_role(i): name for i, name in enumerate(options.by)}
         wanted = {role: column for role, column in columns.items() if column is not None}
-        return cls(wanted, _filters(filter), options.encoding, options.decimal)
+        return cls(wanted, _filters(filter), options.text)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Request, (self.columns, self.filters, self.encoding, self.decimal)
+        return Request, (self.columns, self.filters, self.text)
 
     def named(self) -> list[tuple[str, str]]:
         """Each column that is asked for by name, with its use."""
@@ -92,7 +91,7 @@ class Request:
         else:
             plan = _Plan(self, schema, location.origin, untyped, constants)
             self._plans = [(schema, plan), *self._plans[:7]]
-        return plan.pick(batch, location, self.decimal or decimal)
+        return plan.pick(batch, location, self.text.decimal or decimal)
 
     def rules_out(self, partition: Partition) -> bool:
         """Whether a filter on partition keys alone rejects all of a file's rows."""
@@ -114,8 +113,9 @@ class Request:
         if last is not None and last[0] == known:
             return last[1]
         uses: dict[str, set[str]] = {}
+        taken = [name for name, use in self.named() if use != "the filter"]
         for name, use in (*self.named(), *((name, EXPRESSION) for name in self.mentioned(known))):
-            uses.setdefault(naming.find(name, known, origin, use)[0], set()).add(use)
+            uses.setdefault(naming.find(name, known, origin, use, taken)[0], set()).add(use)
         self._last_uses = known, uses
         return uses
 
@@ -153,9 +153,10 @@ class _Plan:
         return Batch(columns, location, decimal)
 
 
-def _formula(part: Any, schema: pa.Schema, origin: str, untyped: Sequence[str]) -> Formula:
-    expression = part.expression(schema, origin, untyped) if isinstance(part, Condition) else part
-    return Formula(expression, schema, untyped)
+def _formula(part: Any, schema: pa.Schema, origin: str, untyped: Sequence[str]) -> Any:
+    if isinstance(part, Condition):
+        return part.bound(schema, origin)
+    return Formula(part, schema, untyped)
 
 
 def _repeated(value: pa.Array, n_rows: int) -> pa.Array:

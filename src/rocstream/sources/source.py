@@ -1,21 +1,19 @@
 """Turns whatever a user passes as a source into pieces of work."""
 
-import codecs
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from itertools import chain, islice
 from typing import Any
-
-import pyarrow as pa
 
 from rocstream.columns.batch import BATCH_ROWS, Batch, Piece, file_errors
 from rocstream.errors import InputError
 from rocstream.sources import frames
-from rocstream.sources.files import File, list_files
-from rocstream.sources.formats import ARROW, CSV, FORMATS, PARQUET, Format
-from rocstream.sources.formats.blocks import not_supported, open_bytes
+from rocstream.sources.files import File, check_unchanged, list_files
+from rocstream.sources.formats import ARROW, CSV, PARQUET, Format, by_start
+from rocstream.sources.formats.blocks import open_bytes
 from rocstream.sources.joined import joined
 from rocstream.sources.request import Request
 
@@ -35,6 +33,11 @@ class Source:
     repeatable: bool
     files: Sequence[File] = ()
     n_rows: int | None = None  # known for a table
+    listed: Callable[[], Sequence[File]] = tuple  # lists its files anew
+
+    def confirm(self) -> None:
+        """After a pass: refuse a blend of what a file held before and after a write."""
+        check_unchanged(self.files, self.listed)
 
     @property
     def size(self) -> int | None:
@@ -51,9 +54,9 @@ def open_source(source: Any, request: Request, filesystem: Any = None) -> Source
     if isinstance(paths, list | tuple) and paths and all(isinstance(p, _PATH) for p in paths):
         named = [path for path in paths if path != STANDARD_INPUT]
         piped = [File(None, STANDARD_INPUT, "standard input", None, format=CSV)]
-        return file_source(
-            list_files(named, filesystem) + piped[: len(paths) - len(named)], request
-        )
+        files = list_files(named, filesystem) + piped[: len(paths) - len(named)]
+        listed = partial(list_files, named, filesystem, required=False)
+        return replace(file_source(files, request), listed=listed)
     dataset = sys.modules.get("pyarrow.dataset")  # whoever made one has paid for the import
     if dataset and isinstance(source, dataset.Dataset | dataset.Scanner | dataset.Fragment):
         return _dataset_source(source, request)
@@ -136,17 +139,20 @@ def _runs(files: Sequence[File]) -> Iterator[list[File]]:
 
 
 def _file_pieces(file: File, request: Request) -> Iterator[Piece]:
-    yield from (file.format or _format_by_content(file)).pieces(file, request)
+    yield from format_of(file).pieces(file, request)
 
 
-def _format_by_content(file: File) -> Format:
-    if file.is_pipe:
-        return CSV
-    with file_errors(file.name, "data"), open_bytes(file) as stream:
-        start = stream.read(64).removeprefix(codecs.BOM_UTF8).lstrip()
-    if start.startswith((b"PK\3\4", b"\x1f\x8b", b"\xd0\xcf\x11\xe0", b"ORC\n", b"Obj\1")):
-        raise not_supported(file)
-    return next((kind for kind in FORMATS if start.startswith(kind.magic)), CSV)
+def format_of(file: File) -> Format:
+    """By its ending or, failing that, by its first bytes."""
+    if file.format or file.is_pipe:
+        return file.format or CSV
+    with file_errors(file.name, "data"):
+        with file.filesystem.open_input_file(file.path) as raw:
+            kind = by_start(raw.read(64))
+        if file.compression and kind != PARQUET:  # whose ending may name its own codec
+            with open_bytes(file) as stream:
+                kind = by_start(stream.read(64))
+    return kind or CSV
 
 
 def _table_pieces(tables: Iterable[Any], request: Request) -> Iterator[Piece]:
@@ -170,9 +176,11 @@ def _flattened(tables: Iterable[Any], request: Request) -> Iterator[Any]:
 def _dataset_source(source: Any, request: Request) -> Source:
     from pyarrow import dataset
 
+    from rocstream.sources.datasets import parquet_files
+
     if isinstance(source, dataset.Scanner):
         return open_source(source.to_reader(), request)
-    if (files := _parquet_files(source, dataset)) is not None:
+    if (files := parquet_files(source)) is not None:
         return file_source(files, request)
     columns = list(request.select(source.schema.names, "the dataset"))
 
@@ -188,35 +196,6 @@ def _dataset_source(source: Any, request: Request) -> Source:
             yield from _table_pieces(batches, request)
 
     return Source(pieces, repeatable=True)
-
-
-def _parquet_files(source: Any, dataset: Any) -> list[File] | None:
-    """A Parquet dataset's files, to read directly: its scanner holds too much and casts types."""
-    if not isinstance(getattr(source, "format", None), dataset.ParquetFileFormat):
-        return None
-    try:
-        fragments = list(source.get_fragments())
-    except ValueError:
-        return None  # it carries a filter that only its scanner knows
-    files = {}
-    for fragment in fragments:
-        if fragment.filesystem is None:
-            return None
-        keys = dataset.get_partition_keys(fragment.partition_expression)
-        fields = source.partitioning.schema.names if source.partitioning else []
-        partition = {
-            field.name: pa.array(
-                [keys.get(field.name)], getattr(field.type, "value_type", field.type)
-            )
-            for field in source.schema
-            if field.name in keys or (field.name in fields and fields != source.schema.names)
-        }
-        with file_errors(fragment.path, "Parquet"):
-            groups = [group.id for group in fragment.row_groups]
-        path = fragment.path
-        file = File(fragment.filesystem, path, path, None, None, partition, groups, PARQUET)
-        files[path, *groups] = file
-    return list(files.values())
 
 
 def _not_a_source(source: Any) -> InputError:

@@ -1,10 +1,10 @@
 """Values to place scores among, such as thresholds and the edges of bins off the grid."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
+from rocstream.forks import cached_property
 from rocstream.kernels.cuts import build_guide, locate
 from rocstream.kernels.jit import Array
 from rocstream.state.floats import round_to

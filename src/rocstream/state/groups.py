@@ -2,10 +2,10 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 
+from rocstream.forks import cached_property
 from rocstream.kernels.jit import Array
 from rocstream.kernels.layout import KEY, STRATA, STRATUM_WIDTH
 from rocstream.options import Options

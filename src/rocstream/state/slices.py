@@ -1,16 +1,18 @@
 """Groups of rows that are named by the values of the `by` columns."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import tzinfo
-from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from rocstream.errors import InputError, changed_between_passes, quote
+from rocstream.forks import cached_property
 from rocstream.kernels.jit import Array
-from rocstream.options import Options
+from rocstream.options import MAX_SLICE_THRESHOLDS, Options
+from rocstream.spelling import as_written, identity
 from rocstream.state.groups import Groups
 
 # One value for each `by` column.
@@ -36,15 +38,13 @@ class SliceFinder:
 
     def places_of(self, keys: Sequence[SliceKey]) -> Array:
         """Where each key is, or -1."""
-        places, by_text = self.places, self._by_text
-        found = (
-            places[k] if k in places else by_text.get(tuple(map(key_text, k)), -1) for k in keys
-        )
+        places = self.places
+        found = (places[k] if k in places else self._by_text.get(key_identity(k), -1) for k in keys)
         return np.fromiter(found, np.int64, len(keys))
 
     @cached_property
     def _by_text(self) -> dict[SliceKey, int]:
-        return {tuple(map(key_text, key)): place for key, place in self.places.items()}
+        return {key_identity(key): place for key, place in self.places.items()}
 
 
 class KnownSlices:
@@ -76,30 +76,44 @@ class Slices(SliceFinder):
         return cls(distinct, groups.merged_by(targets, max_bins))
 
     def merged(self, other: "Slices", options: Options, max_bins: int) -> "Slices":
-        mixed = _mixed_columns([*self.keys, *other.keys])
-        if self.keys == other.keys and not mixed:
+        spellings = _respellings([*self.keys, *other.keys])
+        if self.keys == other.keys and not spellings:
             return Slices(self.keys, self.groups.merged(other.groups, max_bins))
-        mine, theirs = _respelt(self.keys, mixed), _respelt(other.keys, mixed)
-        places = _places([*mine, *theirs])
+        mine, theirs = (
+            self.arrange(_respelt(side.keys, spellings), side.groups, max_bins)
+            if spellings
+            else side
+            for side in (self, other)
+        )
+        places = _places([*mine.keys, *theirs.keys])
         check_slice_count(len(places), options)
 
-        def aligned(keys: Sequence[SliceKey], groups: Groups) -> Groups:
+        def aligned(side: Slices) -> Groups:
             sources = np.full(len(places), -1)
-            sources[[places[key] for key in keys]] = np.arange(len(keys))
-            return groups.take(sources)
+            sources[[places[key] for key in side.keys]] = np.arange(len(side.keys))
+            return side.groups.take(sources)
 
-        merged = aligned(mine, self.groups).merged(aligned(theirs, other.groups), max_bins)
-        return Slices(list(places), merged)
+        return Slices(list(places), aligned(mine).merged(aligned(theirs), max_bins))
 
 
 def in_order(keys: Sequence[SliceKey]) -> tuple[list[SliceKey], Array]:
     """The distinct keys in order, and each key's place among them."""
-    keys = _respelt(keys, _mixed_columns(keys))
+    keys = _respelt(keys, _respellings(keys))
     places = _places(keys)
     return list(places), np.array([places[key] for key in keys], np.int64)
 
 
+def key_identity(key: SliceKey) -> SliceKey:
+    return tuple(map(identity, key))
+
+
 def check_slice_count(n_slices: int, options: Options) -> None:
+    if options.slice_limit < n_slices <= options.max_slices:
+        raise InputError(
+            f"{n_slices:,} slices with {len(options.thresholds):,} thresholds each pass the limit "
+            f"of {MAX_SLICE_THRESHOLDS:,} in all. Declare fewer thresholds, since threshold_table "
+            "needs none, or slice by a coarser column."
+        )
     if n_slices > options.max_slices:
         raise InputError(
             f"Slicing by {', '.join(map(quote, options.by))} gives more than "
@@ -107,23 +121,27 @@ def check_slice_count(n_slices: int, options: Options) -> None:
         )
 
 
-def key_text(value: Any) -> str | None:
-    """A slice's value as a CSV file or a folder name would spell it."""
-    if isinstance(value, float) and value.is_integer():
-        value = int(value)
-    return None if value is None else str(value).lower() if type(value) is bool else str(value)
-
-
 def _places(keys: Sequence[SliceKey]) -> dict[SliceKey, int]:
     ordered = sorted(set(keys), key=lambda key: [(value is None, value) for value in key])
     return {key: place for place, key in enumerate(ordered)}
 
 
-def _mixed_columns(keys: Sequence[SliceKey]) -> set[int]:
-    kinds = [set(map(_kind, values)) - {type(None)} for values in zip(*keys, strict=True)]
-    return {
-        column for column, types in enumerate(kinds) if len(types) > 1 and types != {int, float}
-    }
+def _respellings(keys: Sequence[SliceKey]) -> list[dict[Any, Any]]:
+    """For each column, new spellings that let its values be ordered, and make equal ones one.
+
+    The number 7 from Parquet and the texts "7" and "7.0" from CSV files are the one slice "7".
+    """
+    found = []
+    for column in zip(*keys, strict=True):
+        values = set(zip(map(type, column), column, strict=True))
+        kinds = {_kind(value) for _, value in values} - {type(None)}
+        mixed = len(kinds) > 1 and kinds != {int, float}
+        texts = {v: as_written(v[1]) for v in values} if mixed or kinds == {str} else {}
+        identities = {text: identity(text) for text in texts.values()}
+        shared = Counter(identities.values())
+        new = {v: identities[t] if shared[identities[t]] > 1 else t for v, t in texts.items()}
+        found.append({value: text for value, text in new.items() if text != value[1]})
+    return found if any(found) else []
 
 
 def _kind(value: Any) -> type:
@@ -131,8 +149,10 @@ def _kind(value: Any) -> type:
     return tzinfo if getattr(value, "tzinfo", None) else type(value)
 
 
-def _respelt(keys: Sequence[SliceKey], mixed: set[int]) -> Sequence[SliceKey]:
-    # The number 7 from Parquet and the text "7" from a CSV file are one slice.
-    if not mixed:
+def _respelt(keys: Sequence[SliceKey], spellings: list[dict[Any, Any]]) -> Sequence[SliceKey]:
+    if not spellings:
         return keys
-    return [tuple(key_text(v) if i in mixed else v for i, v in enumerate(key)) for key in keys]
+    return [
+        tuple(new.get((type(v), v), v) for v, new in zip(key, spellings, strict=True))
+        for key in keys
+    ]

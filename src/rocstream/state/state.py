@@ -7,6 +7,7 @@ from typing import Protocol, Self, TypeVar
 import numpy as np
 
 from rocstream.errors import InputError
+from rocstream.forks import cached_property
 from rocstream.kernels.layout import N_CLASSES
 from rocstream.options import Options, mismatch
 from rocstream.state.floats import widest
@@ -37,7 +38,7 @@ class State:
     def is_empty(self) -> bool:
         return not self.overall.sums[0, :N_CLASSES].any()
 
-    @property
+    @cached_property
     def n_bins(self) -> int:
         """With those of the slices."""
         sliced = self.slices.groups.histograms.sizes.sum() if self.slices else 0

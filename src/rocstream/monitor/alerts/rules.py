@@ -3,10 +3,10 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 from rocstream import gates
 from rocstream.errors import InputError, choose, quote
+from rocstream.forks import cached_property
 from rocstream.gates import Outcome, Rule
 from rocstream.inference import drift
 from rocstream.inference.intervals import interval

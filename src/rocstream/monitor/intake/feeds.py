@@ -123,7 +123,8 @@ class LabelFeed:
     def request(self) -> Request:
         options = self._settings.options
         label = {"label": options.label} if self._value is None else {}
-        return Request({"id": self._settings.id} | label, (), options.encoding, options.decimal)
+        text = options.text._replace(columns=None)  # those are the score files'
+        return Request({"id": self._settings.id} | label, (), text)
 
     def open(self, file: File) -> Source:
         return file_source([file], self.request())

@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 
 from rocstream.columns import buffers
-from rocstream.columns.numbers import LARGEST_EXACT_INTEGER
+from rocstream.columns.text import LARGEST_EXACT_INTEGER
 from rocstream.errors import CellError
 from rocstream.monitor.store.kept import Id
 

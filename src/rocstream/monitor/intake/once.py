@@ -15,8 +15,8 @@ from rocstream.monitor.calendar import now
 from rocstream.monitor.intake.feeds import Feed
 from rocstream.monitor.store.session import Session
 from rocstream.monitor.store.sources import FileRecord, SourcesRead
-from rocstream.sources.files import File, list_files
-from rocstream.sources.source import Source, open_source
+from rocstream.sources.files import File, list_files, with_status
+from rocstream.sources.source import Source, format_of, open_source
 
 # A file that is still not whole after this many seconds without a write is reported.
 PATIENCE = 600
@@ -71,17 +71,25 @@ class Intake:
         paths = [source] if isinstance(source, _PATH) else source
         if not (isinstance(paths, list | tuple) and all(isinstance(p, _PATH) for p in paths)):
             opened = open_source(source, self._feed.request())
-            if not opened.files or opened.files[0].row_groups is not None:
+            whole = all(file.row_groups is None for file in opened.files)
+            if not (opened.files and whole) or batch_id is not None:
                 return self._read_batch(opened, batch_id)
-            paths = [file.name for file in opened.files]
+            files = with_status(opened.files)
+            self._read_files(files, {file.name for file in files}, alone=False)
+            return self._update
         if batch_id is not None:
             raise InputError("Files are recognised by their paths. Leave out batch_id.")
-        self._read_files([os.fsdecode(path) for path in paths], alone=isinstance(source, _PATH))
+        named = [os.fsdecode(path) for path in paths]
+        for path in named:  # a folder may be empty for now, but a mistyped one would stay so
+            if not (os.path.exists(os.path.expanduser(path)) or set(path) & set("*?[:")):
+                list_files([path])
+        files = list_files(named, required=False)
+        self._read_files(files, set(named), alone=isinstance(source, _PATH))
         return self._update
 
     def _read_batch(self, source: Source, batch_id: Any) -> Update:
         if source.files and batch_id is None:
-            raise InputError("Pass the dataset's folder, so that each file is read only once.")
+            raise InputError("This dataset holds parts of files. Pass a batch_id, or whole files.")
         with self._session.transaction():
             if batch_id is not None:
                 if not self._known.claim_batch(str(batch_id)):
@@ -90,19 +98,16 @@ class Intake:
             self._count(self._feed.add(self._session, source))
         return self._update
 
-    def _read_files(self, paths: list[str], *, alone: bool) -> None:
+    def _read_files(self, files: list[File], named: set[str], *, alone: bool) -> None:
         update = self._update
-        for path in paths:  # a folder may be empty for now, but a mistyped one would stay so
-            if not (os.path.exists(os.path.expanduser(path)) or set(path) & set("*?[:")):
-                list_files([path])
-        files, named = list_files(paths, required=False), set(paths)
         # In order of arrival, so that the last label wins.
         for file in sorted(files, key=lambda file: file.modified or 0):
             if self._stop():
                 return
             path = os.path.realpath(file.path) if file.is_local else file.name
             known = self._known.file(path)
-            if known is not None and known[:2] == (file.size, file.modified):
+            unchanged = known is not None and known[:2] == (file.size, file.modified)
+            if unchanged or (file.size == 0 and file.may_be_empty):
                 update.skipped.append(file.name)
                 continue
             try:
@@ -130,6 +135,7 @@ class Intake:
         name, update = printable(file.name), self._update
         if file.is_pipe or file.size is None:
             raise InputError(f"{name} is a pipe, which cannot be read just once. Pass a file.")
+        file.format = format_of(file)
         known, n_old = self._known.file(path), 0  # another writer may have come first
         digest = _digest(file, file.size, whole_rows=not trusted)
         same = known if known and known.digest == digest else self._moved(file, digest)

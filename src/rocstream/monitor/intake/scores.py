@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
-from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
 
 import pyarrow as pa
@@ -12,6 +11,7 @@ from rocstream.columns.batch import Batch, RowLocation
 from rocstream.columns.check import Checker
 from rocstream.columns.classes import LabelReader
 from rocstream.columns.rows import Rows
+from rocstream.forks import cached_property
 from rocstream.kernels.jit import Array
 from rocstream.monitor.intake.times import Placed, place
 from rocstream.monitor.settings import Settings
@@ -32,7 +32,7 @@ class ScoreRequest(Request):
     def of_monitor(cls, settings: Settings) -> "ScoreRequest":
         usual = Request.of(settings.options)
         extra = {"time": settings.time} | ({"id": settings.id} if settings.id else {})
-        return cls(usual.columns | extra, (), usual.encoding, usual.decimal)
+        return cls(usual.columns | extra, (), usual.text)
 
     def select(
         self, names: Sequence[str], origin: str, partition: Partition = NO_PARTITION
@@ -64,7 +64,7 @@ class ScoreRequest(Request):
 
     @cached_property
     def _unlabelled(self) -> Request:
-        return Request(without(self.columns, "label"), (), self.encoding, self.decimal)
+        return Request(without(self.columns, "label"), (), self.text)
 
 
 class Scored(NamedTuple):

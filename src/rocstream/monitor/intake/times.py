@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from rocstream.columns import buffers
 from rocstream.columns.numbers import to_floats
+from rocstream.columns.text import parse_times
 from rocstream.errors import CellError, InputError
 from rocstream.kernels.jit import Array
 from rocstream.monitor.calendar import DAY, Calendar
@@ -61,12 +62,10 @@ def _ticks(column: pa.Array, calendar: Calendar, unit: str | None) -> tuple[Arra
             raise _missing(np.isnan(counted))
         return np.floor(counted.clip(_EARLIEST - 1, _LATEST + 1)).astype(np.int64), 1
     if buffers.is_text(kind):
-        # Arrow reads a date as midnight in UTC, and takes no mix of times with and without zones.
-        has_dates = buffers.values(buffers.compute().binary_length(column)).min() <= 10
-        for zone in () if has_dates else (None, "UTC"):
-            with suppress(pa.ArrowInvalid):
-                column[:1].cast(pa.timestamp("us", zone))  # a cast that fails is slow
-                return _ticks(column.cast(pa.timestamp("us", zone)), calendar, None)
+        # A date is the zone's day, which only the calendar knows.
+        if buffers.values(buffers.compute().binary_length(column)).min() > 10:
+            with suppress(CellError):
+                return _ticks(parse_times(column), calendar, None)
     elif not pa.types.is_date(kind):
         raise CellError(
             f"its type, {kind}, holds no times. Pass timestamps, dates or ISO text; for numbers "

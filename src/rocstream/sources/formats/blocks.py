@@ -1,6 +1,7 @@
 """Cuts a text file into blocks of whole rows, which threads then parse side by side."""
 
 import codecs
+import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -11,11 +12,14 @@ import numpy as np
 import pyarrow as pa
 
 from rocstream.columns.batch import line
-from rocstream.errors import InputError, printable, quote
+from rocstream.errors import InputError, printable
 from rocstream.sources.files import File
 
 BLOCK_BYTES = 1 << 20
 MAX_ROW_BYTES = 1 << 24
+_WIDE_TEXT = re.compile(rb"\0?([\t-~]\0){4}")
+# Zip, gzip, old Excel, ORC, Avro, HDF5 and pickles.
+_OTHER_FORMATS = (b"PK\3\4", b"\x1f\x8b", b"\xd0\xcf\x11", b"ORC\n", b"Obj\1", b"\x89HDF", b"\x80")
 
 
 @dataclass(slots=True)
@@ -41,25 +45,28 @@ def open_bytes(file: File, encoding: str | None = None) -> Iterator[Any]:
             opened = file.filesystem.open_input_stream(file.path, file.compression, size)
             stream = stack.enter_context(opened)
         if encoding is not None:
-            try:
-                "a".encode(encoding)
-            except LookupError:
-                raise InputError(f'Unknown encoding {quote(encoding)}. Try "cp1252".') from None
             stream = pa.transcoding_input_stream(pa.input_stream(stream), encoding, "utf-8")
         yield stream
 
 
-def read_head(stream: Any, name: str) -> bytes:
+def read_head(stream: Any, file: File) -> bytes:
     """The first block or more, up to at least one line's end, without a byte order mark."""
     head: bytes = stream.read(BLOCK_BYTES).removeprefix(codecs.BOM_UTF8)
+    name = file.name
     if not head or head.isspace():
-        raise InputError(f"{printable(name)} is empty. Replace it or leave it out.")
-    if b"\0" in head[:256].partition(b"\n")[0] or head.startswith((b"\xff\xfe", b"\xfe\xff")):
-        raise not_utf8(
-            printable(name),
-            " If it is compressed or not text, pass it as a file with the ending that says so.",
-            "utf-16",
+        if file.may_be_empty:
+            return b""
+        raise InputError(f"{name} is empty. Replace it or leave it out.")
+    if head.startswith(b"\x93NUMPY"):
+        raise InputError(
+            f"{name} is a NumPy array. Load it with numpy.load and call evaluate(), or save labels "
+            "and scores together as Parquet or CSV."
         )
+    # In UTF-16 without its mark, every other byte of a header is 0.
+    if head.startswith((b"\xff\xfe", b"\xfe\xff")) or _WIDE_TEXT.match(head):
+        raise not_utf8(name, likely="utf-16")
+    if head.startswith(_OTHER_FORMATS) or b"\0" in head[:256].partition(b"\n")[0]:
+        raise not_supported(file)
     while b"\n" not in head and b"\r" not in head and (more := stream.read(BLOCK_BYTES)):
         head += more
         _check_length(head, name, 1)
@@ -73,10 +80,10 @@ def not_supported(file: File) -> InputError:
     )
 
 
-def not_utf8(where: str, more: str = "", likely: str = "cp1252") -> InputError:
+def not_utf8(where: str, likely: str = "cp1252") -> InputError:
     return InputError(
         f"{where} is not UTF-8 text. Name its encoding, as in "
-        f'encoding="utf-16" or encoding="cp1252", or save it as UTF-8.{more}',
+        f'encoding="utf-16" or encoding="cp1252", or save it as UTF-8.',
         encoding=likely,
     )
 

@@ -1,13 +1,11 @@
-"""Reads CSV and TSV. The header is the first line with the wanted names, which gives the delimiter.
+"""Reads CSV, TSV and columns that are lined up with spaces.
 
 No type is inferred: a column is parsed as numbers if that is its use, and is text otherwise.
 """
 
-import csv
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -16,11 +14,12 @@ import pyarrow.csv
 
 from rocstream.columns.batch import Batch, Piece, RowLocation, file_errors, line
 from rocstream.columns.buffers import as_text, compute, one_chunk, values, wrap
-from rocstream.columns.numbers import decimal_mark, may_be_rounded
-from rocstream.errors import CellError, InputError, printable, quote
-from rocstream.kernels.quotes import last_row_end
-from rocstream.sources import names as naming
+from rocstream.columns.numbers import may_be_rounded
+from rocstream.columns.text import UNPROVEN, decimal_mark
+from rocstream.errors import CellError, InputError, quote
+from rocstream.kernels.quotes import last_row_end, single_spaced
 from rocstream.sources.files import File
+from rocstream.sources.formats import blocks
 from rocstream.sources.formats.blocks import (
     Block,
     count_lines,
@@ -30,56 +29,78 @@ from rocstream.sources.formats.blocks import (
     open_bytes,
     read_head,
 )
+from rocstream.sources.formats.header import MOST_TITLE_LINES, SPACES, Head
 from rocstream.sources.request import Request
 
-_DELIMITERS = ",;\t|"
-_MOST_TITLE_LINES = 100
 _FEW_WORDS = 256
+_POINT_OR_THOUSANDS = re.compile(rb"\.\d{3}(?!\d)")
 _NUMERIC, _CATEGORICAL = {"score", "weight", "count"}, {"label", "by"}
+_NEVER_DECIMAL = {*_CATEGORICAL, "id", "time"}
 _CATEGORY = pa.dictionary(pa.int32(), pa.string())
 
 
 def pieces(file: File, request: Request) -> Iterator[Piece]:
-    with file_errors(file.name, "CSV"), open_bytes(file, request.encoding) as stream:
-        table = _Table(file, request, read_head(stream, file.name))
-        for block in cut_blocks(stream, table.start, file.name, table.row_end):
-            yield table.batches(block)
+    with file_errors(file.name, "CSV"), open_bytes(file, request.text.encoding) as stream:
+        if head := read_head(stream, file):
+            table = _Table(file, request, head)
+            yield from map(table.batches, cut_blocks(stream, table.start, file.name, table.row_end))
 
 
 class _Table:
     """The layout of one file."""
 
-    def __init__(self, file: File, request: Request, head: bytes) -> None:
+    def __init__(self, file: File, request: Request, text: bytes) -> None:
         self._file, self._request = file, request
-        lines = head.splitlines(keepends=True)[: 2 * _MOST_TITLE_LINES]
-        header, self._delimiter, n_lines = _find_header(lines, request, list(file.partition))
-        self.start = Block(head[sum(map(len, lines[:n_lines])) :], n_lines + 1)
+        self._escape = ord(request.text.escape) if request.text.escape else -1
+        whole = text if len(text) < blocks.BLOCK_BYTES - 3 else text[: last_line_end(text)]
+        lines = whole.splitlines(keepends=True)[: 2 * MOST_TITLE_LINES]
+        head = Head(lines, file, request)
+        header, self._delimiter, n_lines = found = head.header()
+        self.start = Block(text[sum(map(len, lines[:n_lines])) :], n_lines + 1)
         try:
             self._uses = request.select(header, file.name, file.partition)
         except InputError as error:
             if any("\ufffd" in name for name in header):
                 raise not_utf8(f"{error} The header") from None
+            if head.lacks_header(found) and not request.text.columns:
+                raise InputError(
+                    f"{file.name} has no header with the columns' names. Name all its columns in "
+                    'order, as in columns=["id", "label", "score"].',
+                    columns="NAME,NAME,...",
+                ) from None
             raise
+        self._decimal = request.text.decimal or self._shown_decimal(header, head.rows(found))
         self._header = [name if name in self._uses else f"\0{i}" for i, name in enumerate(header)]
         empty_cells = rf'(?<![^\r\n])(?:[ \t{self._delimiter}]|"")+(?![^\r\n])'
         self._blank = re.compile(empty_cells.encode())
         self._label_type = pa.int8()  # the quickest to parse, until a label is something else
-        self._sample = b"".join(lines[n_lines:-1])
 
     def row_end(self, block: Block, final: bool) -> int:
-        if b'"' not in block.text:
+        if b'"' not in block.text and self._escape < 0:
             return last_line_end(block.text)
-        end, opened, stray = last_row_end(np.frombuffer(block.text, np.uint8), ord(self._delimiter))
+        end, opened, stray = self._walk(block.text)
         if stray or (final and opened >= 0):
             number = block.first_line + count_lines(block.text[:opened])
-            raise InputError(
-                f"{printable(self._file.name)}, {line(number)}: a quote opens here and is never "
-                "closed, so it would swallow the rows after it. Close it or remove it."
+            raise self._malformed(
+                f"{self._file.name}, {line(number)}: a quote opens here and is never closed, so it "
+                "would swallow the rows after it. Close it or remove it.",
+                block,
             )
         return end
 
+    def _walk(self, text: bytes) -> tuple[int, int, bool]:
+        return last_row_end(np.frombuffer(text, np.uint8), ord(self._delimiter), self._escape)
+
+    def _malformed(self, message: str, block: Block) -> InputError:
+        if self._escape >= 0 or b'\\"' not in block.text:
+            return InputError(message)
+        hint = 'If a backslash escapes quotes, as Spark writes them, pass escape="\\\\".'
+        return InputError(f"{message} {hint}", escape="\\")
+
     def batches(self, block: Block) -> Iterator[Batch]:
         text = block.text
+        if self._delimiter == SPACES:
+            text = single_spaced(np.frombuffer(text, np.uint8), self._escape).tobytes()
         with file_errors(self._file.name, "CSV"):
             columns = self._parse_clean(text)
             if columns is None:
@@ -95,15 +116,15 @@ class _Table:
         batch.progress = len(block.text)
         yield batch
 
-    @cached_property
-    def _decimal(self) -> str | None:
-        """The decimal mark, if it was named or the first rows prove it."""
-        numeric = [name for name, use in self._uses.items() if use & _NUMERIC]
-        commas = b"," in self._sample and (self._delimiter != "," or b'"' in self._sample)
-        if self._request.decimal or not (numeric and commas):
-            return self._request.decimal
-        sample = self._parse(self._sample, dict.fromkeys(numeric, pa.binary()), lambda _: "skip")
-        return decimal_mark(*sample.values())
+    def _shown_decimal(self, header: list[str], rows: list[list[str]]) -> str | None:
+        """The decimal mark for the whole file, if its first rows show it."""
+        places = [i for i, n in enumerate(header) if self._uses.get(n, set()) - _NEVER_DECIMAL]
+        cells = [row[i] for row in rows if len(row) == len(header) for i in places]
+        if mark := decimal_mark(cells):
+            return mark
+        if self._delimiter != ",":
+            return UNPROVEN
+        return "." if any("." in cell for cell in cells) else None
 
     def _parse(self, text: bytes, types: dict[str, Any], ragged: Any = None) -> dict[str, pa.Array]:
         if ragged:  # pyarrow decodes a row strictly to show it to the handler
@@ -113,19 +134,25 @@ class _Table:
             pyarrow.csv.ReadOptions(
                 column_names=self._header, use_threads=False, block_size=len(text) + 1
             ),
-            pyarrow.csv.ParseOptions(delimiter=self._delimiter, invalid_row_handler=ragged),
+            pyarrow.csv.ParseOptions(
+                delimiter=self._delimiter,
+                escape_char=self._request.text.escape or False,
+                invalid_row_handler=ragged,
+            ),
             pyarrow.csv.ConvertOptions(
                 column_types=types,
                 include_columns=list(types),
                 null_values=[""],
                 strings_can_be_null=True,
-                decimal_point=(None if ragged else self._decimal) or ".",
+                decimal_point="," if self._decimal == "," else ".",
             ),
         )
         return {name: one_chunk(table.column(name)) for name in types}
 
     def _parse_clean(self, text: bytes) -> dict[str, pa.Array] | None:
         """The quick way, or None if a cell or a blank row needs a closer look."""
+        if self._decimal == UNPROVEN and _POINT_OR_THOUSANDS.search(text):
+            return None
         label_type = self._label_type
         types = {
             name: label_type if use == {"label"} else _type(use) for name, use in self._uses.items()
@@ -167,11 +194,12 @@ class _Table:
         with suppress(pa.ArrowInvalid):
             self._parse(block.text, types, stop)
         for row in ragged:
-            raise InputError(
+            raise self._malformed(
                 f"{self._location(block)(row.number - 1)}: {quote(row.text)} has "
                 f"{row.actual_columns} cells where the header has {row.expected_columns}. "
                 "Complete or remove the row, and quote any cell that holds "
-                f"{quote(self._delimiter)}."
+                f"{quote(self._delimiter)}.",
+                block,
             ) from None
 
     def _location(self, block: Block) -> RowLocation:
@@ -187,35 +215,9 @@ class _Table:
                     return number + i
                 rows += 1
             record = b"".join(lines[start : i + 1])
-            data = np.frombuffer(record, np.uint8)
-            if b'"' not in record or last_row_end(data, ord(self._delimiter))[1] < 0:
+            if b'"' not in record or self._walk(record)[1] < 0:
                 start = i + 1
         return number
-
-
-def _find_header(
-    lines: list[bytes], request: Request, keys: list[str]
-) -> tuple[list[str], str, int]:
-    """The header's names, its delimiter, and the number of lines up to its end."""
-    text = [raw.decode(errors="replace") for raw in lines]
-    named = [name for name, _ in request.named() if not naming.split(name, keys)[0]]
-    all_named = len(request.named()) == len(request.columns) + len(request.filters)
-    best: tuple[tuple[int, int], list[str], str, int] = ((-1, 0), [], ",", 0)
-    for first in range(min(len(text), _MOST_TITLE_LINES)):
-        for delimiter in _DELIMITERS:
-            reader = csv.reader(text[first:], delimiter=delimiter, skipinitialspace=True)
-            try:
-                cells = [cell.strip() for cell in next(reader)]
-            except csv.Error:
-                continue
-            found = sum(bool(naming.split(name, cells)[0]) for name in named)
-            # Where no line has the names, the widest makes the most helpful error.
-            merit = (found + len(request.mentioned(cells)), sum(map(bool, cells)))
-            if merit > best[0] if best[0][0] <= 0 else merit[0] > best[0][0]:
-                best = (merit, cells, delimiter, first + reader.line_num)
-        if all_named and len(named) == best[0][0]:
-            break
-    return best[1:]
 
 
 def _type(use: set[str]) -> pa.DataType:

@@ -1,6 +1,7 @@
 """Reads Arrow IPC files, Feather among them, and IPC streams."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import pyarrow as pa
 
@@ -34,6 +35,7 @@ def _read(file: File, request: Request) -> Iterator[pa.RecordBatch]:
     if file.is_pipe:
         with open_bytes(file) as stream:
             yield from pa.ipc.open_stream(stream)
+            yield from _further_streams(stream)
         return
     with open_bytes(file) as stream:
         has_footer = stream.read(len(_MAGIC)) == _MAGIC
@@ -51,3 +53,16 @@ def _read(file: File, request: Request) -> Iterator[pa.RecordBatch]:
                 options = only_wanted(reader.schema)
             else:
                 yield from reader
+                yield from () if has_footer else _further_streams(stream)
+
+
+def _further_streams(stream: Any) -> Iterator[pa.RecordBatch]:
+    """A job that appends to a file starts a new stream in it."""
+    while True:
+        try:
+            reader = pa.ipc.open_stream(stream)
+        except pa.ArrowInvalid as error:
+            if "null or length 0" in str(error):  # how pyarrow says that no byte is left
+                return
+            raise
+        yield from reader

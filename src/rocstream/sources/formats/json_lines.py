@@ -11,7 +11,8 @@ import pyarrow.json
 
 from rocstream.columns.batch import Batch, Piece, RowLocation, file_errors, line
 from rocstream.columns.buffers import one_chunk, values
-from rocstream.columns.numbers import SPARK_VECTOR, may_be_rounded
+from rocstream.columns.numbers import may_be_rounded
+from rocstream.columns.pairs import SPARK_VECTOR
 from rocstream.errors import InputError, printable, quote
 from rocstream.sources.files import File
 from rocstream.sources.formats.blocks import (
@@ -28,8 +29,8 @@ _SAMPLE = 100
 
 
 def pieces(file: File, request: Request) -> Iterator[Piece]:
-    with file_errors(file.name, "JSON Lines"), open_bytes(file, request.encoding) as stream:
-        start, schema = Block(read_head(stream, file.name), 1), None
+    with file_errors(file.name, "JSON Lines"), open_bytes(file, request.text.encoding) as stream:
+        start, schema = Block(read_head(stream, file), 1), None
         for block in cut_blocks(stream, start, file.name, lambda b, _: last_line_end(b.text)):
             schema = schema or _schema(block, file, request)
             yield _batches(block, schema, file, request)

@@ -12,7 +12,7 @@ from rocstream.columns.batch import BATCH_ROWS, Batch, Piece, RowLocation, file_
 from rocstream.errors import InputError
 from rocstream.sources import names as naming
 from rocstream.sources.conditions import Condition
-from rocstream.sources.expression_text import mentioned
+from rocstream.sources.expression_text import mentioned, tests_for_null
 from rocstream.sources.files import File
 from rocstream.sources.request import EXPRESSION, ROW_COUNT, Request
 
@@ -21,6 +21,7 @@ _LOCAL_BUFFER = 1 << 20
 _SMALL_FILE = 1 << 16
 # From this many rows on, text with few distinct values decodes faster as a dictionary.
 _DICTIONARY_ROWS = 4096
+_DELTAS = {"DELTA_BYTE_ARRAY", "DELTA_LENGTH_BYTE_ARRAY"}  # which pyarrow cannot decode that way
 # A remote row group is fetched whole, in a few joined requests, unless its columns pass this.
 _REMOTE_BUFFER = 1 << 24
 
@@ -55,12 +56,15 @@ class ParquetReader:
         if len(self._columns) > len(uses):
             self._columns = self._named_fields(paths, uses)
         if self._starts[-1] >= _DICTIONARY_ROWS:
+            groups = range(len(sizes))
             self._categories = [
                 i
                 for i in self._columns
-                if uses[paths[i][0]] & {"label", "by"}
+                if len(paths[i]) == 1
+                and uses[paths[i][0]] & {"label", "by"}
                 and metadata.schema.column(i).physical_type == "BYTE_ARRAY"
                 and not pa.types.is_decimal(self._schema.field(paths[i][0]).type)
+                and not any(_DELTAS & {*metadata.row_group(g).column(i).encodings} for g in groups)
             ]
         if not self._categories:
             self._readers[get_ident()] = first
@@ -134,8 +138,9 @@ class ParquetReader:
             fragment = dataset.ParquetFileFormat().make_fragment(self._handle, row_groups=groups)
         for part in self._request.filters:
             try:
-                if isinstance(part, Condition):
-                    part = part.expression(self._schema, "")
+                part = part.for_statistics(self._schema) if isinstance(part, Condition) else part
+                if part is None or tests_for_null(part):  # some pyarrows skip all-null groups
+                    continue
                 names = mentioned(part, self._schema.names)
                 kinds = [field.type for field in self._schema if field.name in names]
                 # Statistics leave out NaN, so they cannot rule out rows of a float column.

@@ -1,0 +1,113 @@
+"""Finds a text table's header: the first line with the wanted names, which gives the delimiter."""
+
+import csv
+import re
+from collections.abc import Iterator
+from itertools import islice
+from typing import NamedTuple
+
+from rocstream.errors import InputError, quote
+from rocstream.sources import names as naming
+from rocstream.sources.files import File
+from rocstream.sources.request import Request
+
+MOST_TITLE_LINES = 100
+SPACES = " "  # any run of spaces and tabs
+_DELIMITERS = ",;\t|\x01"  # the last is Hive's
+_NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|\.\d+)(e[+-]?\d+)?", re.IGNORECASE)
+
+
+class Header(NamedTuple):
+    names: list[str]
+    delimiter: str
+    n_lines: int  # up to its end
+
+
+class Head:
+    """The first lines of a file."""
+
+    def __init__(self, lines: list[bytes], file: File, request: Request) -> None:
+        self._lines = [raw.decode(errors="replace") for raw in lines]
+        self._file, self._request = file, request
+        keys = list(file.partition)
+        self._named = [name for name, _ in request.named() if not naming.split(name, keys)[0]]
+
+    def header(self) -> Header:
+        if names := self._request.text.columns:
+            return self._given(list(names))
+        header, merit = self._best(_DELIMITERS)
+        # A title may hold the names between spaces too, so spaces are the last resort.
+        if merit[0] < len(self._named) or merit[1] < 2:
+            spaced, spaced_merit = self._best(SPACES)
+            if spaced_merit[0] > merit[0] or (merit[1] < 2 <= spaced_merit[1] and not merit[0]):
+                header = spaced
+        return (
+            header._replace(names=["\0", *header.names]) if self._has_row_names(header) else header
+        )
+
+    def rows(self, header: Header) -> list[list[str]]:
+        """Those under the header that are not blank."""
+        return [cells for cells, _ in self._rows(header.n_lines, header.delimiter) if any(cells)]
+
+    def lacks_header(self, header: Header) -> bool:
+        return any(map(_NUMBER.fullmatch, header.names))
+
+    def _rows(self, first: int, delimiter: str) -> Iterator[tuple[list[str], int]]:
+        """Each row's cells, and the number of lines up to its end."""
+        lines: Iterator[str] = islice(self._lines, first, None)
+        if delimiter == SPACES:
+            lines = (line.replace("\t", " ").strip() + "\n" for line in lines)
+        escape = self._request.text.escape
+        reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, escapechar=escape)
+        try:
+            for cells in reader:
+                yield [cell.strip() for cell in cells], first + reader.line_num
+        except csv.Error:
+            return
+
+    def _best(self, delimiters: str) -> tuple[Header, tuple[int, int]]:
+        request = self._request
+        all_named = len(request.named()) == len(request.columns) + len(request.filters)
+        best, most = Header([], ",", 0), (-1, 0)
+        for first in range(min(len(self._lines), MOST_TITLE_LINES)):
+            for delimiter in delimiters:
+                rows = self._rows(first, delimiter)
+                cells, n_lines = next(rows, ([], first))
+                if delimiter == SPACES and not _starts_table(cells, rows):
+                    continue
+                found = sum(bool(naming.split(name, cells)[0]) for name in self._named)
+                # Where no line has the names, the widest makes the most helpful error.
+                merit = (found + len(request.mentioned(cells)), sum(map(bool, cells)))
+                if merit > most if most[0] <= 0 else merit[0] > most[0]:
+                    best, most = Header(cells, delimiter, n_lines), merit
+            if all_named and len(self._named) == most[0]:
+                break
+        return best, most
+
+    def _given(self, names: list[str]) -> Header:
+        first = next((i for i, line in enumerate(self._lines) if line.strip()), 0)
+        for delimiter in _DELIMITERS + SPACES:
+            if len(next(self._rows(first, delimiter), ([], 0))[0]) == len(names):
+                return Header(names, delimiter, first)
+        raise InputError(
+            f"{self._file.name} starts with {quote(self._lines[first].strip())}, which is not the "
+            f"{len(names)} cells that columns names. Name every column, in order."
+        )
+
+    def _has_row_names(self, header: Header) -> bool:
+        """R's write.table starts each row with a name of its own, and the header without."""
+        own = self._rows(header.n_lines, header.delimiter)
+        if len(next(own, ([], 0))[0]) != len(header.names) + 1:
+            return False
+        rows = self.rows(header)
+        # Between commas, a decimal comma also makes a cell too many. R would have quoted the name.
+        plausible = header.delimiter != "," or self._lines[header.n_lines].startswith('"')
+        distinct = len({cells[0] for cells in rows}) == len(rows)
+        return plausible and distinct and any(cells[-1] for cells in rows)
+
+
+def _starts_table(cells: list[str], rows: Iterator[tuple[list[str], int]]) -> bool:
+    """Whether the next row is as wide, with or without a row name, and holds a number."""
+    following = next((row for row, _ in rows if row), None)
+    fits = following is not None and len(following) - len(cells) in (0, 1)
+    return following is None or (fits and any(map(_NUMBER.fullmatch, following)))
