@@ -1,7 +1,9 @@
 """Paired differences, and the gates on one model or two."""
 
 import math
+import os
 import pickle
+import tempfile
 from functools import cache
 
 import numpy as np
@@ -261,3 +263,10 @@ def test_binning_hides_no_small_loss_in_a_slice():
         a, b = (c.difference("new", "old", metric) for c in (binned, exact))
         assert a.high - a.low < 2 * (b.high - b.low)
         assert (a.p_value < 0.05) == (a.high < 0) == (b.high < 0)
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs a device that is always full")
+def test_a_full_spool_disk_is_a_clear_error(monkeypatch):
+    monkeypatch.setattr(tempfile, "TemporaryFile", lambda **_: open("/dev/full", "wb"))  # noqa: SIM115
+    with pytest.raises(rs.RocstreamError, match=r"No space left on device.*spill_dir"):
+        compared(models(100).to_reader())

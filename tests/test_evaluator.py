@@ -1,6 +1,7 @@
 import copy
 import math
 import pickle
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -213,3 +214,32 @@ def test_a_filter_holds_for_every_update_and_pickles():
     assert (evaluator.result().n_rows, evaluator.result().roc_auc()) == (4, 1)
     with pytest.raises(rs.InputError, match="no columns for by, count or filter"):
         evaluator.update_arrays([0], [0.5])
+
+
+def test_slices_times_thresholds_and_draws_have_limits():
+    rows = {"label": [0, 1] * 2_000, "score": [0.5] * 4_000, "g": range(4_000)}
+    with pytest.raises(rs.InputError, match="limit of 10,000,000"):
+        rs.evaluate_stream(rows, by="g", thresholds=np.linspace(0, 1, 30_000))
+    with pytest.raises(rs.InputError, match="limit of 10,000,000"):
+        rs.Evaluator(by="g", thresholds=np.linspace(0, 1, 30_000)).update(rows)
+    with pytest.raises(rs.InputError, match="from 10 to 100,000"):
+        rs.evaluate([0, 1], [0.1, 0.2]).interval("f1", draws=10**8)
+
+
+@pytest.mark.parametrize(
+    "keys", [lambda n: np.arange(n), lambda n: pa.array(np.arange(n)).dictionary_encode()]
+)
+def test_a_one_row_update_does_no_work_for_each_slice(keys):
+    def allocated(n):
+        rows = pa.table({"label": np.arange(n) % 2, "score": np.zeros(n), "g": keys(n)})
+        evaluator = rs.Evaluator(by="g")
+        evaluator.update(rows)
+        evaluator.result()
+        evaluator.update(rows[:1])
+        tracemalloc.start()
+        evaluator.update(rows[5:6])
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return peak
+
+    assert allocated(50_000) < 1.5 * allocated(2_000)

@@ -81,9 +81,22 @@ def test_rules():
 
 @pytest.mark.parametrize(
     "option",
-    ["label", "positive", "ignore", "thresholds", "bins", "memory_limit", "by", "encoding", "escape",
-     "columns", "max_slices", "tolerance", "threads"],
-)  # fmt: skip
+    [
+        "label",
+        "positive",
+        "ignore",
+        "thresholds",
+        "bins",
+        "memory_limit",
+        "by",
+        "encoding",
+        "escape",
+        "columns",
+        "max_slices",
+        "tolerance",
+        "threads",
+    ],
+)
 def test_options(option):
     for value in [*ODD, 10**400, 10**5000, -1, 0.5, b"\xff", [], [[1]], {}, *mutants("2GB", "0.5")]:
         attempt(rs.evaluate_stream, ROWS, **{option: value})
@@ -92,11 +105,20 @@ def test_options(option):
 @pytest.mark.parametrize(
     ("name", "examples"),
     [
-        ("a.csv", ['Title\nlabel,score,k\n0,0.1,"a,b"\n1,50%,c\n', "label;score;k\n0;1.200,5;1\n1;2;1.0\n"]),
+        (
+            "a.csv",
+            [
+                'Title\nlabel,score,k\n0,0.1,"a,b"\n1,50%,c\n',
+                "label;score;k\n0;1.200,5;1\n1;2;1.0\n",
+            ],
+        ),
         ("a.txt", ['"label" "score" "k"\n"1"  0 0.1 a\n"2"  1 0.6 "b c"\n']),
-        ("a.jsonl", ['{"label": 0, "score": [0.9, 0.1], "k": 1}\n{"label": true, "score": [0, 1]}\n']),
+        (
+            "a.jsonl",
+            ['{"label": 0, "score": [0.9, 0.1], "k": 1}\n{"label": true, "score": [0, 1]}\n'],
+        ),
     ],
-)  # fmt: skip
+)
 def test_text_files(tmp_path, name, examples):
     for i, text in enumerate(mutants(*examples)):
         (tmp_path / name).write_bytes(text.encode(errors="surrogateescape"))
@@ -158,7 +180,7 @@ def test_saved_headers_with_a_right_checksum(tmp_path):
         "UPDATE facts SET value = '\"x\"' WHERE name != 'settings'",
         "DELETE FROM states",
         "UPDATE states SET labelled = x'00', pending = 'text'",
-        "UPDATE chunks SET rows = x'0001'",
+        "UPDATE chunks SET columns = x'0001'",
         "UPDATE chunks SET labels = x'07'",
         "DROP TABLE alerts",
     ],

@@ -63,7 +63,8 @@ def test_many_cold_starts_share_a_cache_that_survives_damage(tmp_path):
 def test_kernels_stay_in_bounds(tmp_path):
     chosen = "sorting_and_hashing or exact_sort or counter_that or leave_the or declared_thresholds"
     chosen += " or one_shot_source or mixed_float or unlabelled_rows or each_segment"
-    names = ["properties", "evaluating", "comparison", "exact", "labels", "measures"]
+    chosen += " or sharper_bins_hold or slivers_are_paired or a_saved_csv"
+    names = ["properties", "evaluating", "comparison", "exact", "labels", "measures", "text"]
     files = [next(ROOT.glob(f"tests/**/test_{name}.py")) for name in names]
     subprocess.run(
         [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", *files, "-k", chosen],
@@ -139,3 +140,89 @@ def test_the_exit_status_is_about_the_rules_alone(tmp_path):
     with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE) as process:
         process.stdout.close()
     assert process.returncode == 0
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs a device that is always full")
+@pytest.mark.parametrize("redirect", [">/dev/full 2>&1", ">&- 2>&-", "2>&1 | true"])
+@pytest.mark.parametrize("words", ["evaluate missing.csv", "evaluate --wrong", "monitor m.db ."])
+def test_a_closed_or_full_output_leaves_status_2(tmp_path, words, redirect):
+    (tmp_path / "a.csv").write_text("time,score\nnever,0.5\n")
+    line = f"set -o pipefail; {sys.executable} -m rocstream {words} {redirect}"
+    assert subprocess.run(["bash", "-c", line], cwd=tmp_path).returncode == 2
+
+
+@posix_only
+def test_a_fork_while_another_thread_updates():
+    code = """
+    import os, signal, threading, time, numpy as np, rocstream as rs
+
+    evaluator, rows = rs.Evaluator(by="g"), {"label": [0, 1] * 999, "score": np.ones(1998)}
+    rows["g"] = np.arange(1998)
+
+    def busy():
+        while True:
+            evaluator.update(rows)
+            evaluator.result().to_table()
+
+    threading.Thread(target=busy, daemon=True).start()
+    while not evaluator.result().n_rows:
+        time.sleep(0.01)
+    for _ in range(20):
+        time.sleep(0.01)
+        if not (child := os.fork()):
+            signal.alarm(100)
+            evaluator.update(rows)
+            os._exit(evaluator.result().n_rows % 1998 > 0)
+        print(os.waitpid(child, 0)[1], end="", flush=True)
+    os._exit(0)
+    """
+    assert output(start(code, PYTHONWARNINGS="ignore")) == "0" * 20
+
+
+def test_threads_follow_the_cpu_quota():
+    code = """
+    import builtins, io, os
+    os.cpu_count, os.sched_getaffinity = lambda: 64, lambda _: set(range(64))
+    quota, exists, real_open = "/sys/fs/cgroup/cpu.max", os.path.exists, open
+    os.path.exists = lambda path: path == quota or exists(path)
+    builtins.open = lambda path, *a, **k: (
+        io.StringIO("300000 100000") if path == quota else real_open(path, *a, **k)
+    )
+    from rocstream.threads import thread_count
+    print(thread_count())
+    """
+    assert output(start(code)) == "3\n"
+
+
+def test_without_the_compiler_it_says_so():
+    code = """
+    import rocstream as rs
+    try:
+        rs.evaluate([0, 1], [0.1, 0.2])
+    except rs.RocstreamError as error:
+        print(error)
+    """
+    assert "Unset NUMBA_DISABLE_JIT" in output(start(code, NUMBA_DISABLE_JIT=1))
+
+
+def test_each_cpu_has_its_own_names_in_the_cache(tmp_path):
+    code = "import numpy; from rocstream.kernels.rows import find_extent as f; f(numpy.ones(2))"
+    for target in ({}, {"NUMBA_CPU_NAME": "generic"}):
+        output(start(code, NUMBA_CACHE_DIR=tmp_path, **target))
+    assert len(list(tmp_path.rglob("*find_extent*.nbi"))) == 2
+
+
+ZONED = """
+import datetime, sys, pyarrow as pa, rocstream as rs
+times = pa.array([0, 86_400], pa.timestamp("s", "Asia/Tokyo"))
+rows = {"label": [0, 1], "score": [0.1, 0.2], "time": times, "text": ["1970-01-01 09:00 UTC"] * 2}
+e = rs.evaluate_stream(rows, by="time", filter=["time > 1970-01-01", "text < 1971-01-01"])
+monitor = rs.Monitor(sys.argv[1], timezone="Europe/Berlin", window="1d")
+monitor.update(rows)
+print(*e.slices, len(e.to_table()), monitor.windows()["start"][0].as_py())
+"""
+
+
+def test_time_zones_need_no_database_of_the_system(tmp_path):
+    process = start(ZONED, tmp_path / "m.db", PYTHONTZPATH="", TZDIR=tmp_path)
+    assert output(process) == "1970-01-02 09:00:00+09:00 1 1970-01-01 00:00:00+01:00\n"

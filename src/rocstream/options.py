@@ -158,7 +158,11 @@ class Options:
         }
         lists: dict[str, Any] = {name: tuple(v) for name, v in given.items() if isinstance(v, list)}
         lists["ignore"] = _labels("ignore", given.get("ignore"))  # version 1 had just one
-        return cls(**given | lists, expressions=saved.get("expressions", {}))
+        options = cls(**given | lists, expressions=saved.get("expressions", {}))
+        checked = replace(options, encoding=None)  # another Python may know other encodings
+        if cls.parse(checked.keywords()) != checked:
+            raise ValueError("the options are not valid")
+        return options
 
     def __getstate__(self) -> dict[str, Any]:
         return self.saved() | {"expressions": self.expressions}
@@ -311,7 +315,7 @@ def _edges(values: Any) -> tuple[float, ...]:
 
 
 def _size(name: str, value: Any) -> int:
-    match = _SIZE.fullmatch(str(value).strip().lower())
+    match = None if _is_huge(value) else _SIZE.fullmatch(str(value).strip().lower())
     size = 0
     if match:
         number, prefix, binary = match.groups()
@@ -324,7 +328,11 @@ def _size(name: str, value: Any) -> int:
 def _label(name: str, value: Any) -> Label | None:
     if isinstance(value, list | tuple | set):
         raise InputError(f"{name} must be one label, not {quote(value)}. Filter or recode others.")
-    return canonical_label(value)
+    return canonical_label(real_number(name, value) if _is_huge(value) else value)
+
+
+def _is_huge(value: Any) -> bool:
+    return isinstance(value, int) and value.bit_length() > 1000
 
 
 def _labels(name: str, values: Any) -> tuple[Label, ...]:

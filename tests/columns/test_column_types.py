@@ -21,7 +21,7 @@ from input_cases import (
 )
 
 import rocstream as rs
-from rocstream.columns.numbers import SPARK_VECTOR
+from rocstream.columns.pairs import SPARK_VECTOR
 from rocstream.sources.formats import blocks
 
 PAIRS = [[1 - p, p] for p in SCORES]
@@ -113,7 +113,7 @@ def test_sparse_spark_vectors():
     def sparse(indices, values):
         return {"type": 0, "size": 2, "indices": indices, "values": values}
 
-    vectors = [sparse([0], [1.0]), sparse([1], [1.0]), sparse([], []), sparse([0, 1], [0.5, 0.5])]
+    vectors = [sparse([0], [1.0]), sparse([1], [1.0]), sparse([0], [1]), sparse([0, 1], [0.5, 0.5])]
     evaluation = rs.evaluate([0, 1, 0, 1], pa.array(vectors, SPARK_VECTOR))
     assert (evaluation.roc_auc(), evaluation.mean_score) == (1, 0.375)
 
@@ -141,10 +141,13 @@ def test_columns_that_cannot_serve(column, cells, words):
         rs.evaluate_stream(table, by="k")
 
 
-def test_a_logit_for_each_class():
-    assert rs.evaluate([0, 1], [[1, -1], [-2, 2]], logits=True).roc_auc() == 1
-    with refused("row 2 ", "second minus the first"):
-        rs.evaluate([0, 1], [[1, -1], [3, 2]], logits=True)
+def test_sparks_raw_predictions_must_mirror():
+    def vectors(*pairs):
+        return pa.array([{"type": 1, "values": pair} for pair in pairs], SPARK_VECTOR)
+
+    assert rs.evaluate([0, 1], vectors([1, -1], [-2, 2]), logits=True).score_range == (-1, 2)
+    with refused("row 2 ", "do not mirror"):
+        rs.evaluate([0, 1], vectors([1, -1], [3, 2]), logits=True)
 
 
 @pytest.mark.parametrize(

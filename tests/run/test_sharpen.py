@@ -14,6 +14,7 @@ from sklearn.metrics import average_precision_score, roc_auc_score, roc_curve
 import rocstream as rs
 from rocstream.run import job
 from rocstream.run.runner import Runner
+from rocstream.sources.source import Source
 
 
 def table_of(shape, n=400_000, **keywords):
@@ -133,7 +134,6 @@ def test_a_sliver_that_cannot_be_read_again_gives_no_number(sliver):
         assert "exact=True" in auc.reason
         assert e.brier() > 0
         assert not e.check("roc_auc > 0")
-        assert np.isnan(e.cost_curve().operating_range).all()
         assert "nan" not in e.advice(["top", "costs"])
         assert "too coarse" in e.band("roc", draws=20).reason
         for search in (e.best_threshold, lambda e=e: e.top(fraction=0.3)):
@@ -157,6 +157,7 @@ def test_a_file_that_changes_between_passes_is_noticed(sliver, change, tmp_path,
     def then_rewrite(*args):
         views = first_pass(*args)
         pq.write_table(change(sliver), path)
+        monkeypatch.setattr(Source, "confirm", lambda _: None)  # as for a frame that is recomputed
         return views
 
     monkeypatch.setattr(job, "first_pass", then_rewrite)
@@ -174,6 +175,14 @@ def test_signed_scores_meet_the_tolerance_on_a_stream(scale, options):
     )
     assert high - low > 2e-4
     assert_meets(e, table, table["w"] if options else None)
+
+
+def test_the_operating_range_is_withheld_where_a_bin_hides_its_end():
+    y, z = sample("margin", 500_000)
+    rows = pa.table({"label": y & (z > 1), "score": np.where(z > 0, 9 + 1e-12 * z, z / 9)})
+    e = rs.evaluate_stream(rows.to_reader())
+    assert np.isnan(e.cost_curve().operating_range).all()
+    assert "nan" not in e.advice("costs")
 
 
 def test_a_short_list_from_a_pile_is_refused_and_not_empty():

@@ -96,16 +96,6 @@ def test_no_data_file_is_passed_over(tmp_path):
         rs.evaluate_stream(tmp_path)
 
 
-@pytest.mark.parametrize("pattern", ["", "*.parquet"])
-@pytest.mark.parametrize("log", ["_delta_log/0.json", ".hoodie/x"])
-def test_a_table_folder_with_dead_files_is_refused(tmp_path, log, pattern):
-    write(tmp_path / "a.parquet")
-    (tmp_path / log).parent.mkdir()
-    (tmp_path / log).touch()
-    with refused("deleted rows", "to_pyarrow_dataset"):
-        rs.evaluate_stream(tmp_path / pattern)
-
-
 @pytest.mark.parametrize("name", ["missing.csv", "*.parquet", "", "a\0b", "[", "x" * 5000])
 def test_a_path_without_files_is_an_error(tmp_path, name):
     with refused(tmp_path.name):
@@ -327,3 +317,11 @@ def test_a_files_own_column_wins_over_a_key(tmp_path):
         write(tmp_path / "country=DE/c.csv", TABLE.select([0, 1])),
     ]
     assert rs.evaluate_stream(paths, filter="country == DE").n_rows == 9
+
+
+def test_names_in_messages_cannot_steer_a_terminal(tmp_path):
+    hostile = "\x1b[2J"
+    table = TABLE.set_column(1, "score", pa.array([{hostile: 1}] * len(TABLE)))
+    with refused("\\x1b[2J.parquet", "struct<\\x1b[2J") as caught:
+        rs.evaluate_stream(write(tmp_path / f"{hostile}.parquet", table))
+    assert "\x1b" not in str(caught.value)

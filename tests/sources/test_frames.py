@@ -149,7 +149,7 @@ ARRAYS = {
     "predict_proba": (Y, PAIRS),
     "predict_proba frame": (pd.Series(Y), pd.DataFrame(PAIRS)),
     "predict_proba images": (Y.reshape(3, 2), PAIRS.reshape(3, 2, 2)),
-    "two columns each": (Y.reshape(3, 2), P.reshape(3, 2)),
+    "two columns each": (Y.reshape(2, 3).T, P.reshape(2, 3).T),
     "pandas": (pd.Series(WORDS, dtype="category"), pd.Series(P, range(6, 0, -1), "Float32")),
     "polars": (pl.Series(WORDS), pl.Series(P)),
     "Arrow": (pa.chunked_array([Y[:2], Y[2:]]), pa.array(P)),

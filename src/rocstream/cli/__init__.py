@@ -68,9 +68,9 @@ def main() -> None:
     atexit.register(gc.freeze)
     if isinstance(sys.stdout, TextIOWrapper):  # a name that the terminal cannot spell is no error
         sys.stdout.reconfigure(errors="backslashreplace")
-    if sys.stderr is not None and sys.stderr is sys.__stderr__:
-        raw = _Forgiving(sys.stderr.fileno(), "w", closefd=False)
-        sys.stderr = TextIOWrapper(raw, sys.stderr.encoding, "backslashreplace", write_through=True)
+    if (stderr := sys.__stderr__) is not None and stderr == sys.stderr:
+        raw = _Forgiving(stderr.fileno(), "w", closefd=False)
+        sys.stderr = TextIOWrapper(raw, stderr.encoding, "backslashreplace", write_through=True)
     try:
         app(prog_name="rocstream")
     except RocstreamError as error:

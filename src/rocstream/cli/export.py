@@ -37,6 +37,8 @@ def _as_text(column: pa.ChunkedArray) -> pa.ChunkedArray:
     """Text that a spreadsheet would run as a formula, marked as text by a leading apostrophe."""
     import pyarrow.compute as pc
 
+    if getattr(column.type, "tz", None):  # Arrow would need the system's time zone database
+        return pa.chunked_array([[time and str(time) for time in column.to_pylist()]], pa.string())
     if not pa.types.is_string(column.type):
         return column
     return pc.replace_substring_regex(column, r"^(\s*[=+\-@]|[\t\r])", r"'\1")

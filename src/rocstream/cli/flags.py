@@ -182,6 +182,10 @@ def as_flags(suggested: Mapping[str, object]) -> str:
     """The options that an error suggests, as they are written on the command line."""
     return ", ".join(
         f"--{name.replace('_', '-')}"
-        + ("" if value is True else f" {shlex.quote(printable(value))}")
+        + ("" if value is True else f" {_for_a_shell(printable(value))}")
         for name, value in suggested.items()
     )
+
+
+def _for_a_shell(text: str) -> str:
+    return f"'{text}'" if shlex.quote(text) == text else shlex.quote(text)

@@ -71,6 +71,7 @@ class Batch:
     @classmethod
     def from_bytes(cls, data: bytes, origin: str) -> "Batch":
         rows = pa.ipc.open_stream(data).read_next_batch()
+        rows.validate(full=True)
         decimal, bfloat16 = json.loads(rows.schema.metadata[b"read_as"])
         columns = dict(zip(rows.schema.names, rows.columns, strict=True))
         return cls(columns, RowLocation(origin), decimal, frozenset(bfloat16))

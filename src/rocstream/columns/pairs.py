@@ -51,7 +51,8 @@ def to_scores(column: pa.Array, decimal: str | None, *, logits: bool) -> tuple[A
             odd = ~sum_to_one(first, second) & ~np.isnan(first) & ~np.isnan(second)
             problem = (
                 "are not probabilities that sum to 1. If they are logits, pass logits=True; if "
-                "they are counts or votes, divide by their sum; or else pass one of them."
+                "they are counts or votes, divide by their sum; if they score two separate "
+                "labels, flatten labels and scores; or else pass one of them."
             )
     if odd.any():
         row = int(odd.argmax())

@@ -67,7 +67,7 @@ class Rows:
         rest = (self.complete, codes, self.keys, self.pair)
         return Rows(classes, scores, self.float_type, weights, counts, *rest)
 
-    def __getitem__(self, index: slice) -> "Rows":
+    def __getitem__(self, index: slice | Array) -> "Rows":
         return self._mapped(lambda column: column[index])
 
     def take(self, places: Array) -> "Rows":

@@ -4,17 +4,19 @@ from difflib import get_close_matches
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 from pyarrow import dataset
 
 from rocstream.columns.batch import file_errors
 from rocstream.sources.files import File, with_status
 from rocstream.sources.formats import PARQUET
+from rocstream.sources.names import split
+from rocstream.sources.request import Request
 
 
-def parquet_files(source: Any) -> list[File] | None:
+def parquet_files(source: Any, request: Request) -> list[File] | None:
     """None where only the dataset's own scanner can read it."""
-    kind = getattr(source, "format", None)
-    if not isinstance(kind, dataset.ParquetFileFormat) or _decrypts(kind):
+    if not isinstance(getattr(source, "format", None), dataset.ParquetFileFormat):
         return None
     try:
         fragments = list(source.get_fragments())
@@ -22,6 +24,9 @@ def parquet_files(source: Any) -> list[File] | None:
         return None  # it carries a filter that only its scanner knows
     if any(fragment.filesystem is None for fragment in fragments):
         return None
+    with file_errors("the dataset", "Parquet"):
+        if fragments and _is_encrypted(fragments[0], request):
+            return None
     files = {}
     for fragment in fragments:
         with file_errors(path := fragment.path, "Parquet"):
@@ -33,12 +38,17 @@ def parquet_files(source: Any) -> list[File] | None:
     return list(files.values())
 
 
-def _decrypts(kind: Any) -> bool:
-    settings = ("parquet_decryption_config", "decryption_properties")
+def _is_encrypted(fragment: Any, request: Request) -> bool:
+    """A dataset does not show its decryption settings, so try a row without them."""
+    names = fragment.physical_schema.names
+    wanted = [column for name, _ in request.named() for column in split(name, names)[0]]
     try:
-        return any(getattr(kind.default_fragment_scan_options, name, None) for name in settings)
-    except NotImplementedError:  # this pyarrow was built without encryption
-        return False
+        with fragment.open() as handle:
+            reader = pq.ParquetFile(handle, buffer_size=1 << 16, pre_buffer=False)
+            next(reader.iter_batches(1, columns=wanted + request.mentioned(names)), None)
+    except OSError as error:
+        return "crypt" in str(error)
+    return False
 
 
 def _constants(source: Any, fragment: Any) -> dict[str, pa.Array]:

@@ -59,7 +59,7 @@ class Lister:
 
     def _children(self, folder: str, *, recursive: bool = False) -> list[Any]:
         selector = fs.FileSelector(folder, allow_not_found=True, recursive=recursive)
-        children = self._system.get_file_info(selector)
+        children: list[Any] = self._system.get_file_info(selector)
         if (
             self._local
             and os.path.isdir(folder)

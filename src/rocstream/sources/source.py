@@ -180,7 +180,7 @@ def _dataset_source(source: Any, request: Request) -> Source:
 
     if isinstance(source, dataset.Scanner):
         return open_source(source.to_reader(), request)
-    if (files := parquet_files(source)) is not None:
+    if (files := parquet_files(source, request)) is not None:
         return file_source(files, request)
     columns = list(request.select(source.schema.names, "the dataset"))
 

@@ -27,6 +27,10 @@ _MAGIC = b"ROCSTREAM\n"
 _PREFIX = struct.Struct(f"<{len(_MAGIC)}sII")
 # The size of the header, and of the header and the arrays together, before compression.
 _SIZES = struct.Struct("<QQ")
+_OF_A_BAD_DOCUMENT = (
+    *(ValueError, LookupError, TypeError, AttributeError, ArithmeticError),
+    *(OSError, MemoryError, RecursionError),
+)
 _TIMES: dict[str, Any] = {"datetime": datetime, "date": date}
 
 
@@ -64,7 +68,7 @@ def unpack(data: bytes, name: str, restore: Callable[[Document], T]) -> T:
         raise damaged
     try:
         return restore(_parse(body, version))
-    except (ValueError, LookupError, TypeError, OSError, MemoryError) as error:
+    except _OF_A_BAD_DOCUMENT as error:
         raise damaged from error
 
 

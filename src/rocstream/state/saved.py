@@ -6,9 +6,9 @@ import numpy as np
 
 from rocstream.kernels.jit import Array
 from rocstream.kernels.layout import PLAIN_WIDTH, WEIGHTED_WIDTH
-from rocstream.options import Options
+from rocstream.options import Label, Options
 from rocstream.state.file import Document, pack, unpack
-from rocstream.state.groups import Groups
+from rocstream.state.groups import Groups, zero_sums
 from rocstream.state.histograms import Histograms
 from rocstream.state.labels import Labels
 from rocstream.state.slices import Slices
@@ -37,16 +37,25 @@ def document_of(state: State) -> Document:
 
 
 def state_from(saved: Document) -> State:
-    keys = saved["slice_keys"]
-    return State(
-        Options.restored(saved["options"]),
-        _groups(saved["overall"]),
-        None if keys is None else Slices(list(map(tuple, keys)), _groups(saved["slices"])),
-        Labels(*saved["labels"]),
-        saved["float_type"],
-        saved["weighted"],
-        saved["n_files"],
-    )
+    """It raises a plain error for a document that no release wrote."""
+    options, keys = Options.restored(saved["options"]), saved["slice_keys"]
+    overall, slices = _groups(saved["overall"], options, 1), None
+    if options.by:
+        keys = list(map(tuple, keys))
+        slices = Slices(keys, _groups(saved["slices"], options, len(keys)))
+        _require(len(slices.places) == len(keys) and set(map(len, keys)) <= {len(options.by)})
+        kinds = ({*map(type, column)} - {type(None)} for column in zip(*keys, strict=True))
+        _require(all(len(types) < 2 or types == {int, float} for types in kinds))
+    float_type, weighted, n_files = saved["float_type"], saved["weighted"], saved["n_files"]
+    _require(float_type in (None, "bfloat16", "float16", "float32", "float64"))
+    _require(type(weighted) is bool and type(n_files) is int)
+    _require(all(isinstance(label, Label | None) for label in saved["labels"]))
+    return State(options, overall, slices, Labels(*saved["labels"]), float_type, weighted, n_files)
+
+
+def _require(holds: object) -> None:
+    if not holds:
+        raise ValueError("the parts do not agree")
 
 
 def _document_of(groups: Groups) -> Document:
@@ -58,13 +67,12 @@ def _document_of(groups: Groups) -> Document:
     )
 
 
-def _groups(saved: Document) -> Groups:
+def _groups(saved: Document, options: Options, n: int) -> Groups:
     sums, extents, areas = saved["sums"], saved["extents"], saved.get("exact_areas")
-    histograms = _histograms(saved)
-    sharper = _histograms(saved["sharper"]) if saved.get("sharper") else None
-    if len({*map(len, (sums, extents, histograms.spans, (sharper or histograms).spans))}) > 1:
-        raise ValueError("the arrays do not agree")
-    return Groups(sums, extents, histograms, areas and tuple(areas), sharper)
+    _require(sums.shape == (n, zero_sums(0, options).shape[1]) and extents.shape == (n, 2))
+    sharper = _histograms(saved["sharper"], n) if saved.get("sharper") else None
+    areas = None if areas is None else (float(areas[0]), float(areas[1]))
+    return Groups(sums, extents, _histograms(saved, n), areas, sharper)
 
 
 def _stacked(histograms: Histograms) -> dict[str, Any]:
@@ -78,13 +86,12 @@ def _stacked(histograms: Histograms) -> dict[str, Any]:
     return {"shapes": shapes, "bins": in_order(histograms.bins), "edges": edges}
 
 
-def _histograms(saved: Document) -> Histograms:
-    bins, (sizes, grains) = saved["bins"], saved["shapes"].astype(np.int64).T
+def _histograms(saved: Document, n: int) -> Histograms:
+    bins, edges, shapes = saved["bins"], saved.get("edges"), saved["shapes"]
     # The kernels trust these numbers.
-    fits = (saved["shapes"] >= 0).all() and sizes.sum() == len(bins) and (grains <= 64).all()
-    edges = saved.get("edges")
-    fits &= edges is None or edges.shape == (len(bins), 2)
-    if not fits or bins.shape[1:] not in ((PLAIN_WIDTH,), (WEIGHTED_WIDTH,)):
-        raise ValueError("the arrays do not agree")
+    _require(shapes.shape == (n, 2) and ((shapes >= 0) & (shapes <= (len(bins), 64))).all())
+    sizes, grains = shapes.astype(np.int64).T
+    _require(sizes.sum() == len(bins) and bins.shape[1:] in ((PLAIN_WIDTH,), (WEIGHTED_WIDTH,)))
+    _require(edges is None or edges.shape == (len(bins), 2))
     stops = sizes.cumsum()
     return Histograms(bins, np.column_stack([stops - sizes, stops, grains]), edges)

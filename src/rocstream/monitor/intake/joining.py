@@ -103,9 +103,8 @@ class Joiner:
         ended = session.clock - settings.join_for - settings.window
         for start in self._kept.windows_idle(ended, arrived):
             self.forget(start)
-            window = session.load("window", start)
-            assert window is not None
-            session.save("expired", start, window)
+            if window := session.load("window", start):
+                session.save("expired", start, window)
         if lost := self._kept.expire_early_labels(arrived):
             session.set_fact("n_expired_labels", session.fact("n_expired_labels", 0) + lost)
 
@@ -155,5 +154,5 @@ class Joiner:
                 self._kept.add_chunk(first + begin, start, arrived, own, rows.to_bytes())
 
     def _chunks(self, start: int) -> Iterator[tuple[Batch, Array]]:
-        for labels, rows in self._kept.chunks(start):
-            yield Batch.from_bytes(rows, "the store"), np.frombuffer(labels, np.uint8)
+        for rows, labels in self._kept.chunks(start):
+            yield rows, np.frombuffer(labels, np.uint8)

@@ -12,7 +12,7 @@ from typing import Any
 
 from rocstream.errors import InputError, RocstreamError, printable
 from rocstream.monitor.settings import Settings
-from rocstream.monitor.store.session import Session
+from rocstream.monitor.store.session import Session, damaged
 
 SCHEMA_VERSION = 1
 _APPLICATION = int.from_bytes(b"rocs")
@@ -35,8 +35,11 @@ class Store:
             if not db.execute("SELECT 1 FROM sqlite_master").fetchone():
                 _create(db, Settings.parse(keywords))
             self._check_version(db)
-            saved = db.execute("SELECT value FROM facts WHERE name = 'settings'").fetchone()[0]
-        self.settings = Settings.parse(json.loads(saved))
+            saved = db.execute("SELECT value FROM facts WHERE name = 'settings'").fetchone()
+        try:
+            self.settings = Settings.parse(json.loads(saved[0]))
+        except (ValueError, TypeError, AttributeError) as error:
+            raise damaged(self.name) from error
         self.settings.confirm(keywords, self.name)
 
     @contextmanager
@@ -53,8 +56,8 @@ class Store:
                     f"Another process has been writing to {self.name} for more than "
                     f"{self._timeout:g} s. Try again when it has finished, or raise timeout."
                 ) from error
-            if code in (sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_CORRUPT):
-                raise self._not_a_store() from error
+            if code in (sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_CORRUPT) or "no such" in str(error):
+                raise damaged(self.name) from error
             raise RocstreamError(
                 f"Cannot use {self.name}: {error}. It needs a local folder that exists, can be "
                 "written to and has room."
@@ -82,17 +85,12 @@ class Store:
 
     def _check_version(self, db: sqlite3.Connection) -> None:
         if db.execute("PRAGMA application_id").fetchone()[0] != _APPLICATION:
-            raise self._not_a_store()
+            raise damaged(self.name)
         if (version := db.execute("PRAGMA user_version").fetchone()[0]) > SCHEMA_VERSION:
             raise InputError(
                 f"{self.name} has schema version {version}, which is newer than the version "
                 f"{SCHEMA_VERSION} that this rocstream reads. Upgrade rocstream."
             )
-
-    def _not_a_store(self) -> InputError:
-        return InputError(
-            f"{self.name} is not a monitor's store, or is damaged. Restore it, or name a new file."
-        )
 
 
 def _create(db: sqlite3.Connection, settings: Settings) -> None:

@@ -1,8 +1,12 @@
 """The rows that are kept by id until their labels come, and the labels that came early."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, TypeAlias
+from contextlib import suppress
+from typing import Any, TypeAlias, cast
 
+import pyarrow as pa
+
+from rocstream.columns.batch import Batch
 from rocstream.monitor.store.session import Session
 
 Id: TypeAlias = int | str
@@ -14,7 +18,7 @@ class KeptRows:
     """Rows are numbered. A chunk holds those of one window from its `first` on."""
 
     def __init__(self, session: Session) -> None:
-        self._db = session.db
+        self._db, self._require = session.db, session.require
 
     def number_new(self, ids: Sequence[Id], rows: Sequence[int]) -> int:
         """Record the row of each id that has none yet, and count those."""
@@ -38,13 +42,22 @@ class KeptRows:
     def chunk_with(self, row: int) -> Any:
         """Its first row, its window and its labels."""
         query = "SELECT first, start, labels FROM chunks WHERE first <= ? ORDER BY 1 DESC LIMIT 1"
-        return self._db.execute(query, (row,)).fetchone()
+        found = self._db.execute(query, (row,)).fetchone()
+        self._require(found and isinstance(found[2], bytes) and row < found[0] + len(found[2]))
+        return found
 
     def relabel_chunk(self, first: int, labels: bytes) -> None:
         self._db.execute("UPDATE chunks SET labels = ? WHERE first = ?", (labels, first))
 
-    def chunks(self, start: int) -> Iterator[tuple[bytes, bytes]]:
-        return self._db.execute("SELECT labels, columns FROM chunks WHERE start = ?", (start,))
+    def chunks(self, start: int) -> Iterator[tuple[Batch, bytes]]:
+        """The rows of each, and their labels."""
+        query = "SELECT columns, labels FROM chunks WHERE start = ?"
+        for columns, labels in self._db.execute(query, (start,)):
+            rows = None
+            with suppress(pa.ArrowException, OSError, ValueError, TypeError, LookupError):
+                rows = Batch.from_bytes(columns, "the store")
+            self._require(rows is not None and len(rows) == len(labels))
+            yield cast(Batch, rows), labels
 
     def windows_idle(self, started_by: int, arrived_by: int) -> list[int]:
         query = "SELECT start FROM chunks WHERE start <= ? GROUP BY start HAVING max(arrived) <= ?"

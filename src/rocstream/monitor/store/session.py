@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
+from rocstream.errors import InputError
 from rocstream.monitor.calendar import now
 from rocstream.monitor.settings import Settings
 from rocstream.monitor.window import Window
@@ -15,6 +16,16 @@ from rocstream.state.saved import from_bytes, to_bytes
 from rocstream.state.state import State
 
 ALL_TIME = (-(2**62), 2**62)
+
+
+def damaged(name: str) -> InputError:
+    return InputError(
+        f"{name} is not a monitor's store, or is damaged. Restore it, or name a new file."
+    )
+
+
+def _json_kind(value: Any) -> type:
+    return list if isinstance(value, tuple) else int if isinstance(value, float) else type(value)
 
 
 class Session:
@@ -31,7 +42,17 @@ class Session:
 
     def fact(self, name: str, default: Any = None) -> Any:
         found = self.db.execute("SELECT value FROM facts WHERE name = ?", (name,)).fetchone()
-        return default if found is None else json.loads(found[0])
+        try:
+            value = default if found is None else json.loads(found[0])
+        except (ValueError, TypeError):
+            raise damaged(self._name) from None
+        self.require(default is None or _json_kind(value) == _json_kind(default))
+        return value
+
+    def require(self, holds: object) -> None:
+        """For what only damage can make untrue."""
+        if not holds:
+            raise damaged(self._name)
 
     def set_fact(self, name: str, value: Any) -> None:
         self.db.execute("REPLACE INTO facts VALUES (?, ?)", (name, json.dumps(value)))
@@ -86,6 +107,7 @@ class Session:
         query = "SELECT labelled, pending FROM states WHERE kind = ? AND start = ?"
         if (found := self.db.execute(query, (kind, start)).fetchone()) is None:
             return None
+        self.require(all(isinstance(blob, bytes | None) for blob in found))
         states = [blob and from_bytes(blob, f"A window in {self._name}") for blob in found]
         empty = State.empty(next(filter(None, states), self.settings).options)
         return Window(*(state or empty for state in states))
@@ -112,8 +134,8 @@ class Session:
 
     def window(self, start: int) -> tuple[Window, bool]:
         """A window as it stands today, and whether it is mature."""
-        window = self.load("window", start)
-        assert window is not None
+        if (window := self.load("window", start)) is None:
+            raise damaged(self._name)
         window = replace(window, labelled=replace(window.labelled, labels=self.labels))
         if self.settings.negative_after is None or window.pending.is_empty:
             return window, True
