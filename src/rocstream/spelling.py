@@ -7,6 +7,7 @@ from typing import Any
 
 # As pandas and R write whole numbers. With a leading zero it is a code: 007 is not 7.
 _WHOLE = re.compile(r"-?(0|[1-9]\d{0,37})\.0+|-?[1-9](\.\d{1,37})?e\+[0-3]\d", re.ASCII)
+_DECIMAL_COMMA = re.compile(r"-?\d+,(\d\d?|\d{4,})", re.ASCII)  # not 1,234, which may be thousands
 _DATE = re.compile(r"\d{4}-\d\d-\d\d", re.ASCII)
 
 
@@ -24,6 +25,8 @@ def identity(value: Any) -> str | None:
         return text
     if text in ("True", "TRUE", "False", "FALSE"):
         return text.lower()
+    if _DECIMAL_COMMA.fullmatch(text):
+        text = text.replace(",", ".")
     if _WHOLE.fullmatch(text) and (number := Decimal(text)) == int(number):
         return str(int(number))
     if _DATE.match(text) and isinstance(moment := parse_moment(text), datetime):

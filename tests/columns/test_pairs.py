@@ -59,6 +59,32 @@ def test_a_positive_class_that_sorts_first(positive, negative):
             assert_right(rs.evaluate(labels, frame, positive=positive))
 
 
+@pytest.mark.parametrize(
+    "names", [["V1", "V2"], ["column_0", "column_1"], ["neg", "pos"], ["p0", "p1"]]
+)
+def test_a_number_in_a_name_is_no_class_by_itself(names):
+    assert_right(rs.evaluate(Y, pd.DataFrame(PAIRS, columns=names)))
+    assert_right(rs.evaluate(Y + 1, pd.DataFrame(PAIRS, columns=names), positive=2))
+
+
+def test_one_hot_labels_go_by_names_too():
+    scores = pd.DataFrame({"p1": P, "p0": 1 - P})
+    for labels in (np.eye(2)[Y], pd.get_dummies(Y, prefix="y"), pd.DataFrame({1: Y, 0: 1 - Y})):
+        assert_right(rs.evaluate(labels, scores))
+    words = pd.get_dummies(np.where(Y, "fraud", "legit"))
+    assert_right(rs.evaluate(words, pd.DataFrame({"fraud": P, "legit": 1 - P}), positive="fraud"))
+
+
+def test_one_hot_rows_without_a_label():
+    scores = np.vstack([LOGITS, [0, 1]])
+    for blank in (np.nan, -100):
+        assert_right(
+            rs.evaluate(np.vstack([np.eye(2)[Y], [blank] * 2]), scores, logits=True, ignore=-100)
+        )
+    with refused("not one-hot"):
+        rs.evaluate(np.vstack([np.eye(2)[Y], [0, 0]]), scores, logits=True)
+
+
 def test_series_that_would_pair_up_two_ways():
     labels, scores = pd.Series(Y), pd.Series(P)
     with refused("y_true and y_score", "different orders"):

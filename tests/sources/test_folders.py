@@ -30,6 +30,8 @@ def put(path, ending="parquet", table=TABLE):
         ("0000_part_00", "csv"),
         ("0001_part_00.gz", "csv.gz"),
         ("more.txt", "tsv"),
+        ("b.csv000", "csv"),
+        ("results.v2", "csv"),
         ("late.json", "jsonl"),
         ("_NULL_/data_0.parquet", "parquet"),
     ],
@@ -72,6 +74,7 @@ def test_notes_and_leftovers_are_skipped(tmp_path):
     ("name", "start", "words"),
     [
         ("000001_0", b"ORC\n\0\0", "does not read"),
+        ("a.parquet.1a2B", b"PAR1", "may be a copy"),
         ("b.avro", b"Obj\1", "does not read"),
         ("000002_0", b"1\x010.5\n0\x010.2\n", "columns="),
         ("scores.npy", b"\x93NUMPY\1\0", "numpy.load"),
@@ -137,6 +140,10 @@ def test_a_monitor_reads_a_tables_live_files_once(tmp_path):
             live = [os.path.relpath(file, tmp_path) for file in files[:n_live]]
             dataset = ds.dataset(live, filesystem=store, partitioning="hive")
             assert monitor.update(dataset).n_added == n_added
+        with refused("may repeat old rows"):
+            monitor.update(
+                ds.dataset([live[0].replace("0.", "2.")], filesystem=store, partitioning="hive")
+            )
 
 
 @pytest.mark.parametrize("part", ["", "day=1", "*/*.parquet"])

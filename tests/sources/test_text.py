@@ -52,6 +52,7 @@ SAVED = {
     "unnamed and repeated columns": csv("1,{y},{p},{c},,\n", ",label,score,country,x,x\n"),
     "inches": csv('{y},{p},{c},5" disk\n', "label,score,country,note\n"),
     "NUL in a note": csv("{y},{p},{c},a\0b\n", "label,score,country,note\n"),
+    "numpy.savetxt": csv("{y} {p} {c}\n", "# label score country\n"),
     "lined up": csv(
         "  {y}   {p}\t{c} \n", "The label and score by country\n label score  country\n"
     ),
@@ -89,12 +90,27 @@ def test_a_file_without_a_header(tmp_path, delimiter):
 
 
 @pytest.mark.usefixtures("any_block_size")
-@pytest.mark.parametrize("note", [r'"a \"b\", c"', r'"ends in \""'])
+@pytest.mark.parametrize("note", [r'"a \"b\", c"', r'"ends in \""', r'"\"x, \\"'])
 def test_backslash_escapes(tmp_path, note):
     path = write_text(tmp_path / "a.csv", csv(note + ",{y},{p}\n", "note,label,score\n"))
     with refused('escape="\\\\"'):
         rs.evaluate_stream(path)
     assert_read(path, escape="\\")
+
+
+def test_a_backslash_outside_quotes_is_text(tmp_path):
+    path = write_text(tmp_path / "a.csv", 'k,label,score\n"a \\"b\\"",0,0.1\nC:\\,1,0.2\n')
+    assert list(rs.evaluate_stream(path, by="k", escape="\\").slices) == ["C:\\", 'a "b"']
+
+
+def test_a_name_of_two_words_shifts_no_column(tmp_path):
+    text = "   score  label  user id\n0    0.1      0        1\n1    0.9      1        0\n"
+    with refused("does not line up"):
+        rs.evaluate_stream(write_text(tmp_path / "a.txt", text))
+    assert (
+        rs.evaluate_stream(write_text(tmp_path / "a.txt", text.replace("r i", "r_i"))).roc_auc()
+        == 1
+    )
 
 
 def test_decimal_commas_between_commas_are_no_row_names(tmp_path):

@@ -2,6 +2,7 @@
 
 import datetime as dt
 
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
@@ -44,6 +45,9 @@ FILTERS = [
     ("number", X + 1 == 8, [1]),
     ("flag", "x == true", [0, 2]),
     ("flag", "x == 0", [1]),
+    ("flag", X, [0, 2]),
+    ("id", X == 2**60 + 1, [1]),
+    ("id", X.isin([2**60 + 1]), [1]),
     ("code", "x == 007", [0]),
     ("code", "x == 7", [1]),
     ("code", "x != 7", [0]),
@@ -99,6 +103,19 @@ def test_a_code_does_not_match_a_folder_of_numbers(tmp_path):
 def test_nan_is_null_as_it_is_in_text():
     rows = {"label": [0, 1], "score": [0.1, 0.2], "x": [float("nan"), 2.0]}
     assert [rs.evaluate_stream(rows, filter=f).n_rows for f in ("x == null", "x != 1")] == [1, 1]
+
+
+def test_a_pandas_frame_filters_as_its_files_do():
+    frame = pd.DataFrame({"label": [0, 1], "score": [0.1, 0.2], "x": [float("nan"), 2.0]})
+    assert [
+        rs.evaluate_stream(frame, filter=f).n_rows for f in (X.is_null(), X != 1, X.is_nan())
+    ] == [1] * 3
+
+
+def test_keys_with_a_decimal_comma(tmp_path):
+    write(tmp_path / "a.parquet", pa.table({"label": [0, 1], "score": [0.1, 0.2], "k": [7.0, 7.5]}))
+    write_text(tmp_path / "b.csv", "label;score;k\n0;0,1;7,0\n1;0,2;7,5\n")
+    assert list(rs.evaluate_stream(tmp_path, by="k").slices) == ["7", "7.5"]
 
 
 def test_null_categories_lose_no_row_group(tmp_path):

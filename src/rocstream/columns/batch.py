@@ -1,9 +1,9 @@
 """What every reader yields, and how an error finds its place in the source."""
 
 import json
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TypeAlias, TypeVar
 
 import pyarrow as pa
@@ -47,7 +47,7 @@ class Batch:
     location: RowLocation
     decimal: str | None = None  # the decimal mark of numbers in text, where it is known
     bfloat16: frozenset[str] = frozenset()  # roles that were widened, since Arrow lacks the type
-    positive_is_second: bool = False  # whether names have shown that of a pair of scores
+    pair_names: Mapping[str, Sequence[str]] = field(default_factory=dict)  # a frame's, by role
     progress: float = 0  # its share of the source's size
 
     def __len__(self) -> int:

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar
 
@@ -14,14 +13,14 @@ from rocstream.columns.buffers import without_nulls
 from rocstream.columns.classes import LabelReader
 from rocstream.columns.keys import KeyReader
 from rocstream.columns.numbers import to_floats
-from rocstream.columns.pairs import from_one_hot, holds_pairs, to_scores
+from rocstream.columns.pairs import from_one_hot, holds_pairs, positive_place, to_scores
 from rocstream.columns.rows import Rows
-from rocstream.errors import CellError, quote
+from rocstream.errors import CellError
 from rocstream.kernels.jit import Array
-from rocstream.kernels.layout import DROPPED, IDLE_NEGATIVE, NEGATIVE, POSITIVE
+from rocstream.kernels.layout import DROPPED, IDLE_NEGATIVE, POSITIVE
 from rocstream.kernels.rows import find_extent
 from rocstream.options import Options
-from rocstream.state.labels import PARTNERS
+from rocstream.state.labels import Labels
 
 T = TypeVar("T")
 FLOAT_TYPES = {np.dtype(name): name for name in ("float32", "float64")}
@@ -62,16 +61,21 @@ class Checker:
         """
         options, columns = self._options, batch.columns
         paired = [role for role in score_roles if holds_pairs(columns[role])]
-        if "label" not in columns:
+        labels = columns.get("label")
+        if labels is None:
             classes, complete = np.zeros(len(columns[score_roles[0]]), np.uint8), True
-        elif paired and holds_pairs(columns["label"]):
-            classes, complete = self.labels.classes(self._read(batch, "label", from_one_hot))
         else:
-            classes, complete = self._read(batch, "label", self.labels.classes)
-        if paired and not batch.positive_is_second:
-            self._check_class_order(batch, paired[0], classes)
-        as_scores = partial(to_scores, decimal=batch.decimal, logits=options.logits)
-        scores = [self._read(batch, role, as_scores) for role in score_roles]
+            if paired and holds_pairs(labels):
+                names = batch.pair_names.get("label", ())
+                labels = self._read(
+                    batch, "label", lambda c: from_one_hot(c, names, options.ignore)
+                )
+            classes, complete = self._read(batch, "label", lambda _: self.labels.classes(labels))
+        scores = []
+        for role in score_roles:
+            place = self._positive_place(batch, role, labels, classes) if role in paired else 1
+            reader = partial(to_scores, decimal=batch.decimal, logits=options.logits, place=place)
+            scores.append(self._read(batch, role, reader))
         narrow = batch.bfloat16 - set(paired if options.logits else ())  # a difference is finer
         if options.lower_is_positive:
             scores = [(-score, float_type) for score, float_type in scores]
@@ -121,26 +125,11 @@ class Checker:
     def _error(self, batch: Batch, role: str, error: CellError) -> Exception:
         return batch.location.error(str(self._names.get(role, role)), error)
 
-    def _check_class_order(self, batch: Batch, role: str, classes: Array) -> None:
-        """Models list their classes in sorted order, so the positive one may be the first."""
+    def _positive_place(self, batch: Batch, role: str, labels: Any, classes: Array) -> int:
         seen, chosen = self.labels.seen, self._options.positive
-        positive = chosen if chosen is not None else seen.positive
-        negative = seen.negative
-        if negative is None and positive is not None:
-            negative = PARTNERS.get(positive)
-        spellings: list[Any] = [(positive, negative)]
-        firsts = [np.flatnonzero(classes == side)[:1].tolist() for side in (POSITIVE, NEGATIVE)]
-        if "label" in batch.columns and all(firsts):  # as written, since capitals sort first
-            spellings.append([batch.columns["label"][row].as_py() for (row,) in firsts])
-        for first, second in spellings:
-            with suppress(TypeError):
-                if not isinstance(first, list) and first < second:
-                    problem = (
-                        f"it holds a score for each class, and the positive label {quote(first)} "
-                        f"sorts before {quote(second)}, so its score may be the first. Pass only "
-                        "that class's score, as in y_score[:, 0]."
-                    )
-                    raise self._error(batch, role, CellError(problem))
+        known = Labels(seen.negative, seen.positive if chosen is None else chosen)
+        names = batch.pair_names.get(role, ())
+        return self._read(batch, role, lambda _: positive_place(names, known, labels, classes))
 
     def _drop_missing(self, batch: Batch, role: str, column: Array, classes: Array) -> None:
         # An unlabelled row is left out whatever else it lacks.

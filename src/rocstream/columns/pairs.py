@@ -1,13 +1,21 @@
 """Two numbers a row, which mean one score or one label only where that is certain."""
 
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
 import numpy as np
 import pyarrow as pa
 
 from rocstream.columns import buffers
 from rocstream.columns.buffers import compute, wrap
 from rocstream.columns.numbers import to_floats
-from rocstream.errors import CellError
+from rocstream.errors import CellError, quote
 from rocstream.kernels.jit import Array
+from rocstream.kernels.layout import NEGATIVE, POSITIVE
+from rocstream.options import canonical_label
+from rocstream.state.labels import PARTNERS, Labels
 
 SPARK_VECTOR = pa.struct(
     {
@@ -19,6 +27,7 @@ SPARK_VECTOR = pa.struct(
 )
 # Probabilities in bfloat16, or cut to two decimals, miss a sum of 1 by this much.
 _ROUNDING = 0.011
+_LIKELY_OTHER: dict[Any, Any] = {1: 0, "yes": "no", **PARTNERS}
 
 
 def holds_pairs(column: pa.Array) -> bool:
@@ -30,8 +39,10 @@ def holds_pairs(column: pa.Array) -> bool:
     return hasattr(kind, "value_type") and _lengths(buffers.plain(column)).max(initial=0) > 1
 
 
-def to_scores(column: pa.Array, decimal: str | None, *, logits: bool) -> tuple[Array, str]:
-    """As `to_floats`, and of a pair the second class's probability or log-odds."""
+def to_scores(
+    column: pa.Array, decimal: str | None, *, logits: bool, place: int
+) -> tuple[Array, str]:
+    """As `to_floats`, and of a pair the probability or log-odds of the class at `place`."""
     if not pa.types.is_nested(getattr(column.type, "storage_type", column.type)):
         return to_floats(column, decimal)
     column = buffers.plain(column)
@@ -40,7 +51,9 @@ def to_scores(column: pa.Array, decimal: str | None, *, logits: bool) -> tuple[A
         return to_floats(_list_pair(column)[1] if lists else column, decimal)
     is_vector = pa.types.is_struct(column.type)
     pair = _spark_pair(column) if is_vector else _list_pair(column)
-    (first, _), (second, float_type) = (to_floats(side, decimal) for side in pair)
+    (first, _), (second, float_type) = (
+        to_floats(side, decimal) for side in (pair if place else pair[::-1])
+    )
     with np.errstate(invalid="ignore", over="ignore"):
         if logits and not is_vector:
             return second - first, second.dtype.name
@@ -65,19 +78,59 @@ def sum_to_one(first: Array, second: Array) -> Array:
     return within
 
 
-def from_one_hot(lists: pa.Array) -> pa.Array:
-    """Labels such as [0, 1] as their second value."""
-    pair = _list_pair(buffers.plain(lists))
-    first, second = (to_floats(side)[0] for side in pair)
-    odd = ((first + second != 1) | (first * second != 0)) & ~np.isnan(first + second)
-    if odd.any():
+def positive_place(names: Sequence[str], known: Labels, labels: Any, classes: Array) -> int:
+    """Which of two scores is the positive class's: by the columns' names, or else their order."""
+    positive = PARTNERS.get(known.negative or 0) if known.positive is None else known.positive
+    negative = _LIKELY_OTHER.get(positive) if known.negative is None else known.negative
+    words = [set(map(canonical_label, re.findall(r"[^\W\d_]+|\d+", name))) for name in names]
+    for place in range(len(names)):
+        own, others = words[place], words[1 - place]
+        if (
+            (positive in own - others and negative in others - own)
+            or (isinstance(positive, str) and canonical_label(names[place]) == positive)
+            or (own & {"pos", "positive"} and others & {"neg", "negative"})
+        ):
+            return place
+    spellings: list[Any] = [(positive, negative)]
+    firsts = [np.flatnonzero(classes == side)[:1].tolist() for side in (POSITIVE, NEGATIVE)]
+    if labels is not None and all(firsts):  # as written, since capitals sort first
+        spellings.append([labels[row].as_py() for (row,) in firsts])
+    for first, second in spellings:
+        with suppress(TypeError):
+            if first < second:
+                raise CellError(
+                    f"it holds a score for each class, and the positive label {quote(first)} sorts "
+                    f"before {quote(second)}, so its score may be the first. For all rows, earlier "
+                    "ones too, pass only that class's score, as in y_score[:, 0]."
+                )
+    return 1
+
+
+def one_hot_rows(first: Array, second: Array, ignore: Sequence[Any]) -> tuple[Array, Array]:
+    """Which pairs of labels are one-hot, and which stand for no label."""
+    ignored = (first == second) & np.isin(first, [x for x in ignore if not isinstance(x, str)])
+    unlabelled = ignored | (first != first) | (second != second)
+    return ((first == 1) & (second == 0)) | ((first == 0) & (second == 1)), unlabelled
+
+
+def from_one_hot(lists: pa.Array, names: Sequence[str], ignore: Sequence[Any]) -> pa.Array:
+    """Labels such as [0, 1] as the place of their 1, or as the name of that column."""
+    first, second = (to_floats(side)[0] for side in _list_pair(buffers.plain(lists)))
+    one_hot, unlabelled = one_hot_rows(first, second, ignore)
+    if (odd := ~(one_hot | unlabelled)).any():
         row = int(odd.argmax())
         raise CellError(
             f"its two values, {first[row]:.6g} and {second[row]:.6g}, are not one-hot, though the "
-            "scores are those of two classes. Pass one label for each row.",
+            "scores seem to be those of two classes. Pass one label for each row or, for two "
+            "separate labels, flatten labels and scores.",
             row,
         )
-    return pair[1]
+    places = wrap((second == 1).astype(np.int8), one_hot)
+    if not names:
+        return places
+    shared = re.match(r"(.*[\W_]).*\0\1", "\0".join(names))  # a prefix, as in y_bad and y_good
+    prefix = shared[1] if shared else ""
+    return pa.DictionaryArray.from_arrays(places, pa.array([n[len(prefix) :] for n in names]))
 
 
 def _outline(struct: pa.StructType) -> list[tuple[str, bool]]:

@@ -119,6 +119,8 @@ def _no_number(thousands: str | None, cell: str, row: int) -> CellError:
     if "," in cell and thousands is None and cell.strip(' "%-').replace(",", "").isdigit():
         return _either_mark("comma", cell, row)
     remedy = "Correct the cell, or empty it to mark it as missing."
+    if cell.startswith("["):
+        remedy = "A text file holds no lists: save one class's score, or use Parquet or JSON Lines."
     return CellError(f"{quote(cell)} is not a number. {remedy}", row)
 
 
@@ -147,6 +149,12 @@ def parse_times(text: pa.Array) -> pa.Array:
     ):
         cells = pc.replace_substring_regex(cells, odd, usual)
     return _cast(cells, text, TIME, "a time such as 2024-01-31 09:30:00")
+
+
+def parse_integers(text: pa.Array) -> pa.Array:
+    """For ids, and whatever else floats cannot serve."""
+    whole = compute().replace_substring_regex(_without_missing(text), r"\.0*$", "")
+    return _cast(whole, text, pa.int64(), "a whole number")
 
 
 def parse_booleans(text: pa.Array) -> pa.Array:

@@ -17,7 +17,7 @@ def last_row_end(text: Array, delimiter: int, escape: int) -> tuple[int, int, bo
     previous, i = _LINE_FEED, 0
     while i < len(text):
         byte = text[i]
-        if byte == escape:
+        if byte == escape and opened >= 0:
             i += 1
         elif opened < 0:
             if byte in (_LINE_FEED, _RETURN):
@@ -40,20 +40,38 @@ def last_row_end(text: Array, delimiter: int, escape: int) -> tuple[int, int, bo
 
 
 @kernel()
-def single_spaced(text: Array, escape: int) -> Array:
+def single_spaced(text: Array) -> Array:
     """Columns that are lined up with spaces or tabs, with one space between them."""
     out = np.empty(len(text), np.uint8)
-    n, quoted, escaped, starts_line, gap = 0, False, False, True, False
+    n, quoted, starts_line, gap = 0, False, True, False
     for byte in text:
-        if not (quoted or escaped) and byte in (_SPACE, _TAB):
+        if not quoted and byte in (_SPACE, _TAB):
             gap = True
             continue
         ends_line = not quoted and byte in (_LINE_FEED, _RETURN)
         if gap and not (starts_line or ends_line):
             out[n] = _SPACE
             n += 1
-        if byte == _QUOTE and not escaped:
+        if byte == _QUOTE:
             quoted = not quoted and (gap or starts_line or out[n - 1] == _QUOTE)
         out[n] = byte
-        n, escaped, starts_line, gap = n + 1, byte == escape and not escaped, ends_line, False
+        n, starts_line, gap = n + 1, ends_line, False
+    return out[:n]
+
+
+@kernel()
+def unescaped(text: Array, escape: int) -> Array:
+    """With quotes doubled in place of escaped. Spark and R escape only inside quotes."""
+    out = np.empty(len(text), np.uint8)
+    n, i, quoted = 0, 0, False
+    while i < len(text):
+        byte, following = text[i], text[min(i + 1, len(text) - 1)]
+        escapes = (following == _QUOTE) | (following == escape)
+        if quoted and byte == escape and escapes and i + 1 < len(text):
+            out[n], out[n + 1] = following, following
+            n, i = n + 1 + (following == _QUOTE), i + 2
+            continue
+        quoted ^= byte == _QUOTE
+        out[n] = byte
+        n, i = n + 1, i + 1
     return out[:n]

@@ -1,6 +1,6 @@
 """Lists, NumPy arrays, Series and tensors as Arrow columns. None of their libraries is imported."""
 
-import re
+import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -13,10 +13,10 @@ import pyarrow as pa
 from rocstream.columns.batch import Batch, RowLocation
 from rocstream.columns.buffers import one_chunk, wrap
 from rocstream.columns.numbers import may_be_rounded
-from rocstream.columns.pairs import sum_to_one
+from rocstream.columns.pairs import one_hot_rows, sum_to_one
 from rocstream.errors import InputError, printable, quote
 from rocstream.kernels.jit import Array
-from rocstream.options import Options, canonical_label
+from rocstream.options import Options
 
 _LOCATION = RowLocation("the arrays")
 
@@ -47,10 +47,9 @@ class _Dense:
             text = [None if value is None else str(value) for value in data.tolist()]
             return pa.array(text, pa.large_string(), mask=mask)
 
-    def pairs(self, *, swapped: bool = False) -> pa.Array:
+    def pairs(self) -> pa.Array:
         """A list for each two values along the last axis."""
-        ordered = _Dense(self.data[..., ::-1]) if swapped else self
-        return pa.FixedSizeListArray.from_arrays(ordered.flat(), 2)
+        return pa.FixedSizeListArray.from_arrays(self.flat(), 2)
 
 
 class ArrayReader:
@@ -64,17 +63,18 @@ class ArrayReader:
         self._one_hot: bool | None = None
 
     def batch(self, y_true: Any, y_score: Any, sample_weight: Any) -> Batch:
+        if isinstance(y_true, str | os.PathLike):
+            raise InputError(f"y_true is the text {quote(y_true)}. For files, use evaluate_stream.")
         check_aligned({"y_true": y_true, "y_score": y_score, "sample_weight": sample_weight})
         given = {"label": _read(y_true, "y_true"), "score": _read(y_score, "y_score")}
         if sample_weight is not None:
             given["weight"] = _read(sample_weight, "sample_weight")
         shapes = {role: _shape(array) for role, array in given.items()}
-        labels, scores, place = given["label"], given["score"], None
+        labels, scores = given["label"], given["score"]
         if isinstance(scores, _Dense) and scores.data.ndim > 1 and scores.shape[-1] == 2:
             rows = shapes["score"][:-1]
             if shapes["label"] == rows:
-                place = _positive_column(y_score, self._options)
-                given["score"], shapes["score"] = scores.pairs(swapped=place == 0), rows
+                given["score"], shapes["score"] = scores.pairs(), rows
             elif isinstance(labels, _Dense) and self._is_one_hot(labels, scores):
                 given |= {"label": labels.pairs(), "score": scores.pairs()}
                 shapes |= {"label": rows, "score": rows}
@@ -86,7 +86,8 @@ class ArrayReader:
                 )
         columns = {r: a.flat() if isinstance(a, _Dense) else a for r, a in given.items()}
         narrow = frozenset(["score"] if isinstance(scores, _Dense) and scores.bfloat16 else [])
-        return Batch(columns, _LOCATION, bfloat16=narrow, positive_is_second=place is not None)
+        names = {"label": _column_names(y_true), "score": _column_names(y_score)}
+        return Batch(columns, _LOCATION, bfloat16=narrow, pair_names=names)
 
     def _is_one_hot(self, labels: _Dense, scores: _Dense) -> bool:
         numeric = labels.data.dtype.kind in "biuf" and scores.data.dtype.kind in "iuf"
@@ -94,10 +95,13 @@ class ArrayReader:
             return False
         if self._one_hot is None:
             first, second = np.moveaxis(labels.data, -1, 0)
-            exclusive = ((first == 1) & (second == 0)) | ((first == 0) & (second == 1))
+            one_hot, unlabelled = one_hot_rows(first, second, self._options.ignore)
+            # A few rows of zeros may be padding, which is then refused. Two labels have many.
+            zeros = (first == 0) & (second == 0)
+            exclusive = (one_hot | unlabelled | zeros).all() and 4 * zeros.sum() <= one_hot.sum()
             with np.errstate(invalid="ignore", over="ignore"):
                 softmax = sum_to_one(*np.moveaxis(scores.data, -1, 0))
-            self._one_hot = bool(exclusive.all() or softmax.all())
+            self._one_hot = bool(exclusive or softmax.all())
         return self._one_hot
 
 
@@ -110,23 +114,14 @@ def check_aligned(arrays: Mapping[str, Any]) -> None:
             if len(mine) == len(theirs) and not mine.equals(theirs) and mine.isin(theirs).all():
                 raise InputError(
                     f"{printable(first)} and {printable(second)} have the same {what} in different "
-                    "orders. Align them with reindex or, to pair them by position, pass "
-                    ".to_numpy()."
+                    "orders. Align them with reindex. Only if they do belong together by "
+                    "position, pass .to_numpy()."
                 )
 
 
-def _positive_column(frame: Any, options: Options) -> int | None:
-    """Which of two columns is the positive class's, if their names tell."""
+def _column_names(frame: Any) -> list[str]:
     names = list(getattr(frame, "column_names", getattr(frame, "columns", ())))
-    if names == [0, 1]:  # pandas' own numbers
-        return None
-    wanted = {1, "yes"} if options.positive is None else {options.positive}
-    whole = [{canonical_label(name)} for name in names]
-    words = [set(map(canonical_label, re.findall(r"[^\W\d_]+|\d+", str(n)))) for n in names]
-    for spellings in (whole, words):
-        if len(places := [i for i, own in enumerate(spellings) if own & wanted]) == 1:
-            return places[0]
-    return None
+    return [] if names == [0, 1] else list(map(str, names))  # those are pandas' own numbers
 
 
 def as_column(array: Any, name: str) -> tuple[pa.Array, bool]:

@@ -37,3 +37,7 @@ def wants_other_than_text(expression: Any, name: str) -> bool:
 
 def tests_for_null(expression: Any) -> bool:
     return re.search(r"\bis_(null|valid)\(|\bnull\b", str(expression)) is not None
+
+
+def tests_for_nan(expression: Any) -> bool:
+    return re.search(r"\bis_(nan|finite|inf)\(", str(expression)) is not None

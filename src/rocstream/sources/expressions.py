@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from rocstream.columns.batch import RowLocation
 from rocstream.columns.buffers import as_text, compute, failing_row, is_text, plain, wrap
-from rocstream.columns.text import TIME, parse_booleans, parse_numbers, parse_times
+from rocstream.columns.text import TIME, parse_booleans, parse_integers, parse_numbers, parse_times
 from rocstream.errors import CellError, InputError, printable, quote
 from rocstream.sources.expression_text import (
     equal_pairs,
@@ -21,7 +21,7 @@ from rocstream.sources.expression_text import (
 )
 
 # What text may stand for. The expression decides, by what it can be applied to.
-_ORDERED = (pa.float64(), pa.timestamp("us"), TIME)
+_ORDERED = (pa.float64(), pa.int64(), pa.timestamp("us"), TIME)
 _AS_TEXT = pa.large_string()
 _WHOLE_TEXT = pa.string()  # with 7.0 as 7, for two columns that may hold words or numbers
 _MOST_TRIALS = 4096
@@ -36,7 +36,9 @@ class Formula:
     `untyped` names the columns that are text only because their source has no types.
     """
 
-    def __init__(self, expression: Any, schema: pa.Schema, untyped: Sequence[str]) -> None:
+    def __init__(
+        self, expression: Any, schema: pa.Schema, untyped: Sequence[str], *, is_filter: bool = False
+    ) -> None:
         if picks_by_position(expression):
             raise InputError(
                 f"{quote(str(expression))} picks a column by its position. Use the column's name."
@@ -44,6 +46,7 @@ class Formula:
         self._expression = expression
         self._names = mentioned(expression, schema.names)
         self._untyped = untyped
+        self._is_flag = is_filter and str(expression) in self._names  # a column alone
         self._types: TextTypes | None = None  # those that worked last
 
     def __call__(
@@ -67,6 +70,8 @@ class Formula:
 
     def _choices(self, name: str, kind: pa.DataType) -> tuple[pa.DataType, ...]:
         """What to try, in order. Cells never decide between text and another type."""
+        if self._is_flag and is_text(kind):
+            return (pa.bool_(),)
         if pa.types.is_integer(kind):  # a partition's key
             return (_AS_TEXT, kind) if self._fits_text(name) else (kind,)
         if not self._fits_text(name):
@@ -160,6 +165,8 @@ def _read_as(column: pa.Array, kind: pa.DataType, decimal: str | None) -> pa.Arr
     text = as_text(column)
     if kind == _WHOLE_TEXT:
         return compute().replace_substring_regex(text, r"^(-?\d+)\.0*$", r"\1").cast(kind)
+    if kind == pa.int64():
+        return parse_integers(text)
     if kind == pa.float64():
         parsed = parse_numbers(text, decimal)
         return wrap(parsed, ~np.isnan(parsed))

@@ -15,17 +15,19 @@ from rocstream.sources.logs import Logs
 # Snowflake calls its null partition _NULL_.
 _HIDDEN = re.compile(r"(?:^|/)(?:\.|_(?!NULL_(?:/|$))[^/=]*(?:/|$))")
 _WILDCARD = re.compile(r"[*?\[]")
-_UNREAD_DATA = {"orc", "avro", "xls", "xlsx", "npy", "npz"}
+_UNREAD_DATA = {"orc", "avro", "xls", "xlsx", "npy", "npz", "tar"}
 _MAYBE_TABLES = {"txt", "text", "dat", "data", "out", "psv"}
 # These may start like a data file, but are copies, or not yet whole.
 _LEFTOVERS = re.compile(
-    r"(\.(te?mp|bak|old|orig|part|partial|crdownload|inprogress|_copying_)|~)$", re.IGNORECASE
+    r"(\.(te?mp|bak|backup|old|orig|(file)?part|partial|crdownload|inprogress|_copying_)\d?|[~#])$",
+    re.IGNORECASE,
 )
 _NOTES = re.compile(
     r"readme|licen[cs]e|changelog|notes|success|done|version|(make|docker)file|.*manifest",
     re.IGNORECASE,
 )
 _NUMBER = re.compile(rb"\s*[+-]?[\d.]+([eE][+-]?\d+)?\s*")
+_RECORDS = re.compile(rb"\s*(\{[^\n]*\}\s*\n\s*\{|\[(\s*\{[^{}]*\},){100})")  # as lines, or many
 _SNIFFED = 1 << 16
 
 
@@ -122,7 +124,9 @@ class Lister:
         name, ending = file.base_name, ending_of(file.path)
         if _LEFTOVERS.search(name) or _NOTES.fullmatch(name.partition(".")[0]) or file.size == 0:
             return False
-        if not ending or ending in _UNREAD_DATA or name.startswith("part-"):
+        numbered = by_ending("." + ending.rstrip("0123456789_"))  # as a warehouse adds to a prefix
+        is_part = name.startswith("part-") or (numbered and ending != "json")
+        if is_part or not ending or ending in _UNREAD_DATA:
             return file.type in (fs.FileType.File, fs.FileType.NotFound)
         if not file.is_file:
             return file.type == fs.FileType.NotFound and ending in {"json", *_MAYBE_TABLES}
@@ -131,10 +135,15 @@ class Lister:
         with self._system.open_input_stream(file.path, compression=None) as stream:
             start = stream.read(_SNIFFED)
         if (kind := by_start(start)) and not kind.is_text:
+            if by_ending(name.rpartition(".")[0]):
+                raise InputError(
+                    f"{file.path} holds data, but may be a copy. Rename it or remove it."
+                )
             return True
         if ending == "json" or (kind and ending in _MAYBE_TABLES):
-            return re.match(rb"\s*\{[^\n]*\}\s*\n\s*\{", start) is not None  # several records
-        return ending in _MAYBE_TABLES and _looks_like_a_table(start)
+            return _RECORDS.match(start) is not None
+        versioned = re.fullmatch(r"v\d+", ending)
+        return bool(versioned or ending in _MAYBE_TABLES) and _looks_like_a_table(start)
 
     def _whole(self, files: list[Any]) -> list[Any]:
         for file in files:
@@ -147,7 +156,8 @@ class Lister:
 
 def _looks_like_a_table(start: bytes) -> bool:
     """Whether the last whole lines have equally many cells, and a number in each."""
-    lines = [line for line in start.splitlines()[: -1 if len(start) == _SNIFFED else None] if line]
+    whole = start.replace(b"\0", b"").splitlines()[: -1 if len(start) == _SNIFFED else None]
+    lines = [line for line in whole if line]
     last = [re.sub(rb'"[^"]*"', b"x", line.strip()) for line in lines[-2:]]
     for delimiter in (rb"[,;|\x01\t]", rb"\s+"):
         rows = [re.split(delimiter, line) for line in last]

@@ -6,10 +6,11 @@ from typing import Any
 import pyarrow as pa
 
 from rocstream.columns.batch import BATCH_ROWS, Batch, Piece, RowLocation, file_errors
+from rocstream.columns.buffers import values, wrap
 from rocstream.errors import InputError, quote
 from rocstream.sources.arrays import as_column, check_aligned
 from rocstream.sources.names import matches
-from rocstream.sources.request import NO_PARTITION, Partition, Request
+from rocstream.sources.request import EXPRESSION, NO_PARTITION, Partition, Request
 
 
 def library(source: Any) -> str:
@@ -115,9 +116,19 @@ def _to_table(frame: Any, request: Request, origin: str) -> tuple[pa.Table, froz
         check_aligned({quote(name): frame[labels[names.index(name)]] for name in wanted})
     for name, uses in wanted.items():
         columns[name], is_narrow = as_column(frame[labels[names.index(name)]], name)
+        if EXPRESSION in uses and library(frame) == "pandas" and not request.asks_for_nan:
+            columns[name] = _nan_as_null(columns[name])
         if is_narrow and "score" in uses:
             narrow |= {r for r, c in request.columns.items() if name in matches(str(c), names)}
     if len({len(column) for column in columns.values()}) > 1:
         lengths = ", ".join(f"{quote(name)} has {len(c)}" for name, c in columns.items())
         raise InputError(f"The columns differ in length: {lengths}. Pass one value for each row.")
     return pa.table(columns), frozenset(narrow)
+
+
+def _nan_as_null(column: pa.Array) -> pa.Array:
+    """As pandas means it, and writes it to files."""
+    if not pa.types.is_floating(column.type) or column.null_count:
+        return column
+    floats = values(column)
+    return wrap(floats, floats == floats)

@@ -13,7 +13,7 @@ from rocstream.errors import InputError, quote
 from rocstream.options import ROLES, Options, TextOptions, is_expression
 from rocstream.sources import names as naming
 from rocstream.sources.conditions import Condition
-from rocstream.sources.expression_text import mentioned
+from rocstream.sources.expression_text import mentioned, tests_for_nan
 from rocstream.sources.expressions import Formula
 
 # The values of a file's partition keys, each as an array of one.
@@ -57,6 +57,10 @@ class Request:
         parts = (*self.columns.values(), *self.filters)
         expressions = [part for part in parts if type(part) not in (str, Condition)]
         return [name for part in expressions for name in mentioned(part, names)]
+
+    @property
+    def asks_for_nan(self) -> bool:
+        return any(map(tests_for_nan, (*self.columns.values(), *self.filters)))
 
     def select(
         self, names: Sequence[str], origin: str, partition: Partition = NO_PARTITION
@@ -156,7 +160,7 @@ class _Plan:
 def _formula(part: Any, schema: pa.Schema, origin: str, untyped: Sequence[str]) -> Any:
     if isinstance(part, Condition):
         return part.bound(schema, origin)
-    return Formula(part, schema, untyped)
+    return Formula(part, schema, untyped, is_filter=True)
 
 
 def _repeated(value: pa.Array, n_rows: int) -> pa.Array:

@@ -75,6 +75,8 @@ class Intake:
             if not (opened.files and whole) or batch_id is not None:
                 return self._read_batch(opened, batch_id)
             files = with_status(opened.files)
+            if hasattr(source, "get_fragments") and self._session.settings.id is None:
+                self._refuse_rewritten(files)
             self._read_files(files, {file.name for file in files}, alone=False)
             return self._update
         if batch_id is not None:
@@ -86,6 +88,14 @@ class Intake:
         files = list_files(named, required=False)
         self._read_files(files, set(named), alone=isinstance(source, _PATH))
         return self._update
+
+    def _refuse_rewritten(self, live: list[File]) -> None:
+        """A table that deletes or compacts puts old rows in new files."""
+        if gone := self._known.paths() - set(map(_known_as, live)):
+            raise InputError(
+                f"The dataset lacks {min(gone)}, which was read before, so its new files may "
+                "repeat old rows. Pass only new rows with a batch_id, or use a monitor with an id."
+            )
 
     def _read_batch(self, source: Source, batch_id: Any) -> Update:
         if source.files and batch_id is None:
@@ -104,7 +114,7 @@ class Intake:
         for file in sorted(files, key=lambda file: file.modified or 0):
             if self._stop():
                 return
-            path = os.path.realpath(file.path) if file.is_local else file.name
+            path = _known_as(file)
             known = self._known.file(path)
             unchanged = known is not None and known[:2] == (file.size, file.modified)
             if unchanged or (file.size == 0 and file.may_be_empty):
@@ -182,6 +192,10 @@ class Intake:
     def _count(self, counts: Counter[str]) -> None:
         for name in counts.keys() & vars(self._update):
             setattr(self._update, name, getattr(self._update, name) + counts[name])
+
+
+def _known_as(file: File) -> str:
+    return os.path.realpath(file.path) if file.is_local else file.name
 
 
 def _is_text(file: File) -> bool:

@@ -26,6 +26,12 @@ class SourcesRead:
         found = self._db.execute(query, (self._feed, path)).fetchone()
         return None if found is None else FileRecord(*found)
 
+    def paths(self) -> set[str]:
+        return {
+            path
+            for (path,) in self._db.execute("SELECT path FROM files WHERE feed = ?", (self._feed,))
+        }
+
     def paths_like(self, digest: bytes, modified: int | None) -> list[str]:
         query = "SELECT path FROM files WHERE digest = ? AND feed = ? AND modified = ?"
         return [path for (path,) in self._db.execute(query, (digest, self._feed, modified))]

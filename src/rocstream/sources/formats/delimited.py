@@ -17,7 +17,7 @@ from rocstream.columns.buffers import as_text, compute, one_chunk, values, wrap
 from rocstream.columns.numbers import may_be_rounded
 from rocstream.columns.text import UNPROVEN, decimal_mark
 from rocstream.errors import CellError, InputError, quote
-from rocstream.kernels.quotes import last_row_end, single_spaced
+from rocstream.kernels.quotes import last_row_end, single_spaced, unescaped
 from rocstream.sources.files import File
 from rocstream.sources.formats import blocks
 from rocstream.sources.formats.blocks import (
@@ -54,7 +54,7 @@ class _Table:
         self._escape = ord(request.text.escape) if request.text.escape else -1
         whole = text if len(text) < blocks.BLOCK_BYTES - 3 else text[: last_line_end(text)]
         lines = whole.splitlines(keepends=True)[: 2 * MOST_TITLE_LINES]
-        head = Head(lines, file, request)
+        head = Head(list(map(self._unescaped, lines)), file, request)
         header, self._delimiter, n_lines = found = head.header()
         self.start = Block(text[sum(map(len, lines[:n_lines])) :], n_lines + 1)
         try:
@@ -62,7 +62,7 @@ class _Table:
         except InputError as error:
             if any("\ufffd" in name for name in header):
                 raise not_utf8(f"{error} The header") from None
-            if head.lacks_header(found) and not request.text.columns:
+            if head.lacks_header and not request.text.columns:
                 raise InputError(
                     f"{file.name} has no header with the columns' names. Name all its columns in "
                     'order, as in columns=["id", "label", "score"].',
@@ -76,9 +76,9 @@ class _Table:
         self._label_type = pa.int8()  # the quickest to parse, until a label is something else
 
     def row_end(self, block: Block, final: bool) -> int:
-        if b'"' not in block.text and self._escape < 0:
+        if b'"' not in block.text:
             return last_line_end(block.text)
-        end, opened, stray = self._walk(block.text)
+        end, opened, stray = self._walk(block.text, self._escape)
         if stray or (final and opened >= 0):
             number = block.first_line + count_lines(block.text[:opened])
             raise self._malformed(
@@ -88,8 +88,13 @@ class _Table:
             )
         return end
 
-    def _walk(self, text: bytes) -> tuple[int, int, bool]:
-        return last_row_end(np.frombuffer(text, np.uint8), ord(self._delimiter), self._escape)
+    def _walk(self, text: bytes, escape: int = -1) -> tuple[int, int, bool]:
+        return last_row_end(np.frombuffer(text, np.uint8), ord(self._delimiter), escape)
+
+    def _unescaped(self, text: bytes) -> bytes:
+        if self._escape < 0:
+            return text
+        return unescaped(np.frombuffer(text, np.uint8), self._escape).tobytes()
 
     def _malformed(self, message: str, block: Block) -> InputError:
         if self._escape >= 0 or b'\\"' not in block.text:
@@ -98,9 +103,9 @@ class _Table:
         return InputError(f"{message} {hint}", escape="\\")
 
     def batches(self, block: Block) -> Iterator[Batch]:
-        text = block.text
+        text = self._unescaped(block.text)
         if self._delimiter == SPACES:
-            text = single_spaced(np.frombuffer(text, np.uint8), self._escape).tobytes()
+            text = single_spaced(np.frombuffer(text, np.uint8)).tobytes()
         with file_errors(self._file.name, "CSV"):
             columns = self._parse_clean(text)
             if columns is None:
@@ -136,7 +141,6 @@ class _Table:
             ),
             pyarrow.csv.ParseOptions(
                 delimiter=self._delimiter,
-                escape_char=self._request.text.escape or False,
                 invalid_row_handler=ragged,
             ),
             pyarrow.csv.ConvertOptions(

@@ -41,6 +41,7 @@ class Head:
             spaced, spaced_merit = self._best(SPACES)
             if spaced_merit[0] > merit[0] or (merit[1] < 2 <= spaced_merit[1] and not merit[0]):
                 header = spaced
+                self._check_lined_up(header)
         return (
             header._replace(names=["\0", *header.names]) if self._has_row_names(header) else header
         )
@@ -49,16 +50,18 @@ class Head:
         """Those under the header that are not blank."""
         return [cells for cells, _ in self._rows(header.n_lines, header.delimiter) if any(cells)]
 
-    def lacks_header(self, header: Header) -> bool:
-        return any(map(_NUMBER.fullmatch, header.names))
+    @property
+    def lacks_header(self) -> bool:
+        first = next((line for line in self._lines if line.strip()), "")
+        cells = re.split(r"[,;|\x01\s]+", first.strip())
+        return 2 * sum(bool(_NUMBER.fullmatch(cell)) for cell in cells) >= min(len(cells), 3)
 
     def _rows(self, first: int, delimiter: str) -> Iterator[tuple[list[str], int]]:
         """Each row's cells, and the number of lines up to its end."""
         lines: Iterator[str] = islice(self._lines, first, None)
         if delimiter == SPACES:
             lines = (line.replace("\t", " ").strip() + "\n" for line in lines)
-        escape = self._request.text.escape
-        reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, escapechar=escape)
+        reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
         try:
             for cells in reader:
                 yield [cell.strip() for cell in cells], first + reader.line_num
@@ -73,6 +76,8 @@ class Head:
             for delimiter in delimiters:
                 rows = self._rows(first, delimiter)
                 cells, n_lines = next(rows, ([], first))
+                if cells and cells[0].partition(" ")[0] == "#":  # as numpy.savetxt writes it
+                    cells = cells[1:] if delimiter == SPACES else [cells[0][2:], *cells[1:]]
                 if delimiter == SPACES and not _starts_table(cells, rows):
                     continue
                 found = sum(bool(naming.split(name, cells)[0]) for name in self._named)
@@ -87,12 +92,24 @@ class Head:
     def _given(self, names: list[str]) -> Header:
         first = next((i for i, line in enumerate(self._lines) if line.strip()), 0)
         for delimiter in _DELIMITERS + SPACES:
-            if len(next(self._rows(first, delimiter), ([], 0))[0]) == len(names):
-                return Header(names, delimiter, first)
+            cells, n_lines = next(self._rows(first, delimiter), ([], 0))
+            if len(cells) == len(names):
+                return Header(names, delimiter, n_lines if cells == names else first)
         raise InputError(
             f"{self._file.name} starts with {quote(self._lines[first].strip())}, which is not the "
             f"{len(names)} cells that columns names. Name every column, in order."
         )
+
+    def _check_lined_up(self, header: Header) -> None:
+        """Beside a column without a name, a name of two words would shift those before it."""
+        top, *below = self._lines[header.n_lines - 1 :]
+        row = next((line for line in below if line.strip()), "")
+        indent, cell = len(top) - len(top.lstrip(" ")), re.match(r" *\S+", row)
+        if cell and cell.end() < indent and len(self.rows(header)[0]) == len(header.names):
+            raise InputError(
+                f"{self._file.name}: the header does not line up with the rows, so a name may hold "
+                "a space. Rename that column, or save the table as CSV."
+            )
 
     def _has_row_names(self, header: Header) -> bool:
         """R's write.table starts each row with a name of its own, and the header without."""
@@ -103,6 +120,7 @@ class Head:
         # Between commas, a decimal comma also makes a cell too many. R would have quoted the name.
         plausible = header.delimiter != "," or self._lines[header.n_lines].startswith('"')
         distinct = len({cells[0] for cells in rows}) == len(rows)
+        plausible &= 2 * sum(len(cells) > len(header.names) for cells in rows) > len(rows)
         return plausible and distinct and any(cells[-1] for cells in rows)
 
 
