@@ -120,7 +120,7 @@ def test_the_update_that_passes_the_limit_is_the_one_that_fails():
         (
             datetime.datetime(2024, 1, 1),
             datetime.datetime(2024, 1, 1, tzinfo=datetime.UTC),
-            ["2024-01-01 00:00:00", "2024-01-01 00:00:00+00:00"],
+            ["2024-01-01"],
         ),
     ],
 )

@@ -238,7 +238,7 @@ def test_progress_counts_tasks(threads, path, capsys):
     rs.evaluate_stream(path, executor=threads)
     assert capsys.readouterr() == ("", "")
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("TTY_COMPATIBLE", "1")
+        patch.setenv("FORCE_COLOR", "1")
         patch.setenv("TERM", "xterm")
         rs.evaluate_stream(path, executor=threads)
     assert "100%" in capsys.readouterr().err

@@ -66,6 +66,9 @@ def main() -> None:
     # Importing Numba makes many objects and no garbage, so collect seldom, and not at exit.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
+    for name in ("stdout", "stderr"):
+        if getattr(sys, name) is None:  # it is closed
+            setattr(sys, name, open(os.devnull, "w"))  # noqa: SIM115
     if isinstance(sys.stdout, TextIOWrapper):  # a name that the terminal cannot spell is no error
         sys.stdout.reconfigure(errors="backslashreplace")
     if (stderr := sys.__stderr__) is not None and stderr == sys.stderr:

@@ -53,10 +53,10 @@ class ExecutorRunner(Runner):
         job = packed((work, self._request, self.options, self._threads))
         tasks = [partial(_on_worker, job, files) for files in self._shares]
         console = Console(stderr=True)
-        hidden = not (console.is_terminal if self.progress is None else self.progress)
+        with_bar = console.is_terminal if self.progress is None else self.progress
         with closing(self._results(tasks)) as results:
-            shown = track(results, "", len(tasks), console=console, transient=True, disable=hidden)
-            merged: M = merge_all(shown)
+            bar = partial(track, description="", total=len(tasks), console=console, transient=True)
+            merged: M = merge_all(bar(results) if with_bar else results)
         return merged
 
     def _results(self, tasks: list[Any]) -> Generator[Any, None, None]:

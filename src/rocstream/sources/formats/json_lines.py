@@ -68,6 +68,8 @@ def _batches(block: Block, schema: pa.Schema, file: File, request: Request) -> I
 
 
 def _parse_quickly(text: bytes, schema: pa.Schema) -> dict[str, pa.Array] | None:
+    if text.startswith(b"null") or b"\nnull" in text:  # which some pyarrows take for a record
+        return None
     try:
         table = pyarrow.json.read_json(
             pa.BufferReader(text),
