@@ -1,5 +1,6 @@
 """A column of labels, of any type, as classes."""
 
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -26,7 +27,6 @@ class LabelReader:
         self.seen = seen or Labels()
         self._options = options
         self._lock = ForkSafeLock()
-        self._guesses: dict[tuple[Any, ...], Array | None] = {}
 
     def classes(self, column: pa.Array) -> tuple[Array, bool]:
         """Each row's class, and whether all rows have a label."""
@@ -57,9 +57,7 @@ class LabelReader:
         return known.view(np.uint8) if known is not None and dtype.itemsize == 1 else known
 
     def _guess(self, dtype: np.dtype[Any], seen: Labels) -> Array | None:
-        if (key := (dtype, seen.negative, seen.positive)) not in self._guesses:
-            self._guesses[key] = _as_type(self._expected(seen), dtype)
-        return self._guesses[key]
+        return _as_type(self._expected(seen), dtype)
 
     def _expected(self, seen: Labels) -> tuple[Label, Label, Label | None]:
         """The likely negative, positive and ignored label."""
@@ -133,6 +131,7 @@ def _spelt(dictionary: pa.Array) -> list[Label | None]:
     return [canonical_label(value) for value in dictionary.to_pylist()]
 
 
+@lru_cache
 def _as_type(labels: tuple[Label, Label, Label | None], dtype: np.dtype[Any]) -> Array | None:
     """The labels as values of a column's type, or None if it cannot hold both classes."""
 

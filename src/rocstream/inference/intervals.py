@@ -84,6 +84,8 @@ def interval(
 
 
 def doubt_of(view: View, measure: measures.Measure, value: Estimate) -> Doubt:
+    if not view.counts.mixed.any():
+        return Doubt(0.0, 0.0, 0.0, False)
     if measure.area is not None:
         return Doubt.of_area(view.whole, measure.area).times(measure.limits[1] - measure.limits[0])
     if measure.interval in ("bootstrap", "optimised"):

@@ -74,12 +74,15 @@ class _Lookup:
     def of(cls, view: View, grouping: Grouping) -> "_Lookup":
         whole = View(view.state.sliced_by(grouping)) if grouping else view
         views = [whole.slice(i) for i in range(len(whole.sliced.groups))] if grouping else [view]
-        entries = np.concatenate([_entries(each, with_costs=not grouping)[::-1] for each in views])
+        entries = np.concatenate([_entries(each, with_costs=not grouping) for each in views])
         shapes = np.array([(len(each.histogram.bins), *each.histogram.grains) for each in views])
         losses = np.array([[0, 0, means.log_loss(each), means.brier(each)] for each in views])
         if all(each.histogram.edges is None for each in views):
             return cls(entries, shapes, losses, None)
-        entries.view(np.int64)[:, KEY], shapes[:, 1] = np.arange(len(entries)) + 1, 1
+        # A key is the number of lows that a score reaches. Each group's entries run downward.
+        ends = shapes[:, 0].cumsum()
+        keys = (2 * ends - shapes[:, 0]).repeat(shapes[:, 0]) - np.arange(len(entries))
+        entries.view(np.int64)[:, KEY], shapes[:, 1] = keys, 1
         return cls(entries, shapes, losses, np.concatenate([each.edges[0][::-1] for each in views]))
 
     def keys(self, scores: Array, groups: Array | None) -> Array | None:

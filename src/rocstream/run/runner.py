@@ -17,6 +17,7 @@ from rocstream.state.state import M, merge_all
 from rocstream.threads import at_most, thread_count
 
 T_co = TypeVar("T_co", covariant=True)
+_SMALL_FILE = 1 << 19
 
 
 class Consumer(Protocol[T_co]):
@@ -46,7 +47,9 @@ class Runner:
 
     def _on_threads(self, start: Callable[[], Consumer[M]]) -> list[M]:
         """The caller's thread works too, so Ctrl-C stops it within a batch."""
-        allowed = thread_count()
+        # Finding the CPU quota takes longer than reading a small file.
+        small = len(self.source.files) == 1 and (self.source.size or _SMALL_FILE) < _SMALL_FILE
+        allowed = 1 if small else thread_count()
         threads = allowed if self.source.repeatable else 1
         pieces = iter(self.source.pieces(threads))
         if threads > 1:

@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from rocstream.columns.batch import RowLocation
-from rocstream.columns.buffers import as_text, compute, is_bytes, is_text, plain, wrap
+from rocstream.columns.buffers import as_text, compute, encoded, is_bytes, is_text, plain, wrap
 from rocstream.columns.text import is_missing, is_time, parse_numbers, parse_times
 from rocstream.errors import CellError, InputError, printable, quote
 from rocstream.sources.expressions import Formula
@@ -108,8 +108,8 @@ class Condition:
     def _column(self, schema: pa.Schema, origin: str) -> tuple[tuple[str, ...], pa.DataType]:
         path = find_path(self.column, schema, origin, "the filter")
         kind = reduce(lambda fields, name: fields.field(name).type, path, schema)
-        encoded = isinstance(kind, pa.DictionaryType | pa.RunEndEncodedType)
-        return path, kind.value_type if encoded else kind
+        coded = isinstance(kind, pa.DictionaryType | pa.RunEndEncodedType)
+        return path, kind.value_type if coded else kind
 
     def _typed(self, field: Any, kind: pa.DataType, origin: str) -> Any:
         missing = field.is_null(nan_is_null=True)
@@ -163,10 +163,13 @@ class TextCondition:
     ) -> pa.Array:
         column = batch.column(self._path[0])
         column = compute().struct_field(column, list(self._path[1:])) if self._path[1:] else column
+        # Reading only the distinct cells is quicker, but cannot tell an error's row.
+        if self._reading or isinstance(column, pa.DictionaryArray):
+            with suppress(CellError):
+                codes, distinct = encoded(column)
+                if not codes.null_count:
+                    return self._mask(plain(distinct), decimal).take(codes)
         try:
-            constant = isinstance(column, pa.DictionaryArray) and len(column.dictionary) == 1
-            if constant and len(column) > column.null_count == 0:  # such as a partition's key
-                return self._mask(plain(column.dictionary), decimal).take(column.indices)
             return self._mask(plain(column), decimal)
         except CellError as error:
             raise location.error(self._condition.column, error) from None

@@ -103,7 +103,8 @@ class Lister:
             # A store lists all depths in one request, and has no links.
             for child in self._children(folder, recursive=not self._local):
                 if not _HIDDEN.search(child.path[len(root) :]):
-                    (inside if child.type == fs.FileType.Directory else files).append(child)
+                    is_folder = not child.is_file and child.type == fs.FileType.Directory
+                    (inside if is_folder else files).append(child)
             folders += [child.path for child in reversed(inside) if self._local]
         return self._data(self._logs.live(sorted(files, key=lambda info: info.path)))
 
@@ -146,12 +147,13 @@ class Lister:
         return bool(versioned or ending in _MAYBE_TABLES) and _looks_like_a_table(start)
 
     def _whole(self, files: list[Any]) -> list[Any]:
-        for file in files:
-            if file.type == fs.FileType.NotFound and os.path.islink(file.path):
+        missing = [file for file in files if not file.is_file and file.type == fs.FileType.NotFound]
+        for file in missing:
+            if os.path.islink(file.path):
                 raise InputError(
                     f"{file.path} is a link to nothing. Mount or restore its target, or remove it."
                 )
-        return [file for file in files if file.type != fs.FileType.NotFound]
+        return [file for file in files if file not in missing] if missing else files
 
 
 def _looks_like_a_table(start: bytes) -> bool:

@@ -51,10 +51,11 @@ class Logs:
 
     def note(self, listed: list[Any]) -> None:
         paths = [info.path for info in listed]
-        for info in listed:
-            if info.type == fs.FileType.Directory and info.base_name == "metadata":
+        for info, path in zip(listed, paths.copy(), strict=True):
+            if path.endswith("/metadata") and info.type == fs.FileType.Directory:
                 paths += self._paths_in(info.path)
-        for folder, mark in dict.fromkeys(_MARKS.findall("\n".join(paths))):
+        marked = [path for path in paths if "/_" in path or "/." in path or "/metadata/" in path]
+        for folder, mark in dict.fromkeys(_MARKS.findall("\n".join(marked))):
             if mark == "_spark_metadata":
                 self._committed[self._real(folder)] = set(self._sink_files(f"{folder}/{mark}"))
             elif mark.startswith(("_started", "_committed")):
@@ -79,7 +80,8 @@ class Logs:
             folder = self._real(file.path.rpartition("/")[0]) if self._committed else ""
             return all(name in kept for s, kept in self._committed.items() if folder.startswith(s))
 
-        return list(filter(is_live, files))
+        logged = self._committed or self._removed or unfinished
+        return [f for f in files if not (logged or "/cache-" in f.path) or is_live(f)]
 
     def _real(self, folder: str) -> str:
         local = isinstance(self._system, fs.LocalFileSystem)

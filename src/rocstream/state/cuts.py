@@ -1,6 +1,7 @@
 """Values to place scores among, such as thresholds and the edges of bins off the grid."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
@@ -17,6 +18,7 @@ class Cuts:
     values: Array
 
     @classmethod
+    @lru_cache(maxsize=8)
     def of(cls, declared: tuple[float, ...], sign: float, float_type: str) -> "Cuts":
         """A user's values, in the state's direction and a score column's float type."""
         values = np.sort(round_to(np.multiply(declared, sign), float_type)) + 0.0

@@ -1,6 +1,7 @@
 """A record and a reader for each file format."""
 
 import codecs
+from functools import cache
 from importlib import import_module
 from typing import Any, NamedTuple
 
@@ -17,8 +18,13 @@ class Format(NamedTuple):
         return bool(self.row_ends)
 
     def pieces(self, file: Any, request: Any) -> Any:
-        # Imported when needed, since pyarrow's readers are slow to load.
-        return import_module(f"{__name__}.{self.reader}").pieces(file, request)
+        return _module(self.reader).pieces(file, request)
+
+
+@cache
+def _module(reader: str) -> Any:
+    # Imported when needed, since pyarrow's readers are slow to load.
+    return import_module(f"{__name__}.{reader}")
 
 
 PARQUET = Format("Parquet", "parquet", ("parquet", "pq", "parq"), (b"PAR1", b"PARE"))
@@ -45,7 +51,7 @@ def ending_of(path: str) -> str:
 
 
 def by_ending(path: str) -> Format | None:
-    return _BY_ENDING.get(ending_of(path))
+    return _BY_ENDING.get(path.rpartition(".")[2]) or _BY_ENDING.get(ending_of(path))
 
 
 def by_start(start: bytes) -> Format | None:

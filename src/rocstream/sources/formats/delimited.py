@@ -6,6 +6,7 @@ No type is inferred: a column is parsed as numbers if that is its use, and is te
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -54,7 +55,7 @@ class _Table:
         self._escape = ord(request.text.escape) if request.text.escape else -1
         whole = text if len(text) < blocks.BLOCK_BYTES - 3 else text[: last_line_end(text)]
         lines = whole.splitlines(keepends=True)[: 2 * MOST_TITLE_LINES]
-        head = Head(list(map(self._unescaped, lines)), file, request)
+        head = Head(self._unescaped(b"".join(lines)), file, request)
         header, self._delimiter, n_lines = found = head.header()
         self.start = Block(text[sum(map(len, lines[:n_lines])) :], n_lines + 1)
         try:
@@ -69,7 +70,10 @@ class _Table:
                     columns="NAME,NAME,...",
                 ) from None
             raise
-        self._decimal = request.text.decimal or self._shown_decimal(header, head.rows(found))
+        # Where no cell can hold a comma, the first few rows say all that there is to say.
+        commas = (b'"' if self._delimiter == "," else b",") in b"".join(lines[n_lines:])
+        rows = islice(head.rows(found), None if commas else 8)
+        self._decimal = request.text.decimal or self._shown_decimal(header, rows)
         self._header = [name if name in self._uses else f"\0{i}" for i, name in enumerate(header)]
         empty_cells = rf'(?<![^\r\n])(?:[ \t{self._delimiter}]|"")+(?![^\r\n])'
         self._blank = re.compile(empty_cells.encode())
@@ -121,7 +125,7 @@ class _Table:
         batch.progress = len(block.text)
         yield batch
 
-    def _shown_decimal(self, header: list[str], rows: list[list[str]]) -> str | None:
+    def _shown_decimal(self, header: list[str], rows: Iterator[list[str]]) -> str | None:
         """The decimal mark for the whole file, if its first rows show it."""
         places = [i for i, n in enumerate(header) if self._uses.get(n, set()) - _NEVER_DECIMAL]
         cells = [row[i] for row in rows if len(row) == len(header) for i in places]

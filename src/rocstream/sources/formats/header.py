@@ -1,6 +1,7 @@
 """Finds a text table's header: the first line with the wanted names, which gives the delimiter."""
 
 import csv
+import io
 import re
 from collections.abc import Iterator
 from itertools import islice
@@ -26,8 +27,8 @@ class Header(NamedTuple):
 class Head:
     """The first lines of a file."""
 
-    def __init__(self, lines: list[bytes], file: File, request: Request) -> None:
-        self._lines = [raw.decode(errors="replace") for raw in lines]
+    def __init__(self, text: bytes, file: File, request: Request) -> None:
+        self._lines = io.StringIO(text.decode(errors="replace"), newline="").readlines()
         self._file, self._request = file, request
         keys = list(file.partition)
         self._named = [name for name, _ in request.named() if not naming.split(name, keys)[0]]
@@ -46,9 +47,9 @@ class Head:
             header._replace(names=["\0", *header.names]) if self._has_row_names(header) else header
         )
 
-    def rows(self, header: Header) -> list[list[str]]:
+    def rows(self, header: Header) -> Iterator[list[str]]:
         """Those under the header that are not blank."""
-        return [cells for cells, _ in self._rows(header.n_lines, header.delimiter) if any(cells)]
+        return (cells for cells, _ in self._rows(header.n_lines, header.delimiter) if any(cells))
 
     @property
     def lacks_header(self) -> bool:
@@ -105,7 +106,7 @@ class Head:
         top, *below = self._lines[header.n_lines - 1 :]
         row = next((line for line in below if line.strip()), "")
         indent, cell = len(top) - len(top.lstrip(" ")), re.match(r" *\S+", row)
-        if cell and cell.end() < indent and len(self.rows(header)[0]) == len(header.names):
+        if cell and cell.end() < indent and len(next(self.rows(header), ())) == len(header.names):
             raise InputError(
                 f"{self._file.name}: the header does not line up with the rows, so a name may hold "
                 "a space. Rename that column, or save the table as CSV."
@@ -116,7 +117,7 @@ class Head:
         own = self._rows(header.n_lines, header.delimiter)
         if len(next(own, ([], 0))[0]) != len(header.names) + 1:
             return False
-        rows = self.rows(header)
+        rows = list(self.rows(header))
         # Between commas, a decimal comma also makes a cell too many. R would have quoted the name.
         plausible = header.delimiter != "," or self._lines[header.n_lines].startswith('"')
         distinct = len({cells[0] for cells in rows}) == len(rows)

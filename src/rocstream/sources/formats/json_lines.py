@@ -68,7 +68,7 @@ def _batches(block: Block, schema: pa.Schema, file: File, request: Request) -> I
 
 
 def _parse_quickly(text: bytes, schema: pa.Schema) -> dict[str, pa.Array] | None:
-    if text.startswith(b"null") or b"\nnull" in text:  # which some pyarrows take for a record
+    if text.startswith(b"null"):
         return None
     try:
         table = pyarrow.json.read_json(
@@ -80,6 +80,9 @@ def _parse_quickly(text: bytes, schema: pa.Schema) -> dict[str, pa.Array] | None
     except pa.ArrowException:
         return None
     columns = {name: one_chunk(table.column(name)) for name in schema.names}
+    # Some pyarrows take a line of just null for a record without fields.
+    if all(column.null_count for column in columns.values()) and b"\nnull" in text:
+        return None
     floats = [values(column) for column in columns.values() if column.type == pa.float64()]
     return None if any(map(may_be_rounded, floats)) else columns
 
