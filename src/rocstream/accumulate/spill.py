@@ -9,7 +9,7 @@ from typing import IO, Any
 import numpy as np
 
 from rocstream.accumulate.sorted_scores import SortedScores
-from rocstream.columns.rows import Rows
+from rocstream.columns.rows import Rows, all_of_class
 from rocstream.errors import spill_errors
 from rocstream.kernels.jit import Array
 
@@ -30,7 +30,7 @@ class _Run:
             name: np.asarray(np.memmap(self.file, dtype, "r", offset, (self.length,)))
             for name, (offset, dtype) in self.columns.items()
         }
-        return Rows.of_values(np.broadcast_to(np.uint8(self.side), self.length), values, "")
+        return Rows.of_values(all_of_class(self.side, self.length), values, "")
 
 
 class Spill:

@@ -14,6 +14,11 @@ from rocstream.state.slices import SliceKey
 _COLUMNS = ("classes", "scores", "weights", "counts", "codes")
 
 
+def all_of_class(side: int, n_rows: int) -> Array:
+    """A column of one class, which takes no memory."""
+    return np.ndarray(n_rows, np.uint8, bytes([side]), strides=(0,))
+
+
 @dataclass(slots=True)
 class Rows:
     """One batch, ready to fold. All arrays are contiguous and of one length."""
@@ -101,7 +106,7 @@ class Rows:
 
         def selected(column: Array) -> Array:
             if column is self.classes:
-                return np.broadcast_to(np.uint8(side), size)
+                return all_of_class(side, size)
             return select(column, self.classes, side, np.empty(size + 1, column.dtype))
 
         return self._mapped(selected)
