@@ -9,6 +9,8 @@ from rocstream.kernels.layout import MASS, SCORE, SQUARES
 
 # An area's noise is the root of the sum of the squares of its bins' errors.
 AUC, AUC_LOW, AUC_HIGH, AUC_NOISE, AP, AP_LOW, AP_HIGH, AP_NOISE, AUC_VARIANCE = range(9)
+# Then the largest share of the negatives and of the positives in a mixed bin, and in one with both.
+HIDDEN = 9
 
 
 @helper
@@ -47,11 +49,11 @@ def _add(total: float, lost: float, term: float) -> tuple[float, float]:
 
 @kernel("errors")
 def binned_areas(bins: Array, spans: Array, weighted: bool, errors: Array) -> Array:
-    """Each histogram's AUC and AP with their bounds, and DeLong's variance of the AUC.
+    """Each histogram's AUC and AP with their bounds, DeLong's variance, and what bins hide.
 
     Unless it is empty, `errors` gets each unsure bin's part in the two half-widths.
     """
-    results = np.empty((len(spans), 9))
+    results = np.empty((len(spans), HIDDEN + 4))
     squares = SQUARES if weighted else MASS
     for group in range(len(spans)):
         start, stop = spans[group, 0], spans[group, 1]
@@ -93,39 +95,31 @@ def binned_areas(bins: Array, spans: Array, weighted: bool, errors: Array) -> Ar
 
         # A row's placement is the share of the other class that it is ranked rightly against.
         tpr = fpr = negative_spread = positive_spread = 0.0
+        negative_hidden = positive_hidden = negative_shared = positive_shared = 0.0
         per_negative, per_positive = 1 / negatives, 1 / positives
         for i in range(stop - 1, start - 1, -1):
             negative, positive = bins[i, MASS] * per_negative, bins[i, MASS + 1] * per_positive
             negative_spread += bins[i, squares] * (tpr + positive / 2 - auc) ** 2
             positive_spread += bins[i, squares + 1] * (1 - fpr - negative / 2 - auc) ** 2
+            if bins[i, SCORE] != bins[i, SCORE]:
+                negative_hidden = negative if negative > negative_hidden else negative_hidden
+                positive_hidden = positive if positive > positive_hidden else positive_hidden
+                if negative > 0 and positive > 0:
+                    negative_shared = max(negative_shared, negative)
+                    positive_shared = max(positive_shared, positive)
             tpr += positive
             fpr += negative
         result = results[group]
         result[AUC_VARIANCE] = negative_spread / (
             negatives * negatives - negative_squares
         ) + positive_spread / (positives * positives - positive_squares)
+        result[HIDDEN], result[HIDDEN + 1] = negative_hidden, positive_hidden
+        result[HIDDEN + 2], result[HIDDEN + 3] = negative_shared, positive_shared
         result[AUC], result[AP] = auc, ap
         result[AUC_LOW], result[AUC_HIGH] = auc - unsure / pairs, auc + unsure / pairs
         result[AP_LOW], result[AP_HIGH] = ap - under / tp, ap + over / tp
         result[AUC_NOISE], result[AP_NOISE] = math.sqrt(auc_noise), math.sqrt(ap_noise)
     return results
-
-
-@kernel()
-def largest_hidden(bins: Array, spans: Array) -> Array:
-    """By class, the most weight in a mixed bin of each histogram, and in one with both classes."""
-    largest = np.empty((len(spans), 2, 2))
-    for group in range(len(spans)):
-        negative = positive = shared_negative = shared_positive = 0.0
-        for i in range(spans[group, 0], spans[group, 1]):
-            mixed = bins[i, SCORE] != bins[i, SCORE]
-            low, high = bins[i, MASS] * mixed, bins[i, MASS + 1] * mixed
-            negative, positive = max(negative, low), max(positive, high)
-            shared_negative = max(shared_negative, low * (high > 0))
-            shared_positive = max(shared_positive, high * (low > 0))
-        largest[group, 0, 0], largest[group, 0, 1] = negative, positive
-        largest[group, 1, 0], largest[group, 1, 1] = shared_negative, shared_positive
-    return largest
 
 
 @kernel()

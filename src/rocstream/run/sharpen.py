@@ -11,7 +11,7 @@ import numpy as np
 from rocstream.accumulate.splits import CellAccumulator, CellCounts, Splits
 from rocstream.errors import changed_between_passes
 from rocstream.forks import cached_property
-from rocstream.kernels.areas import AP, AUC, largest_hidden
+from rocstream.kernels.areas import AP, AUC, HIDDEN
 from rocstream.kernels.jit import Array
 from rocstream.kernels.layout import MASS, SQUARES
 from rocstream.metrics.counts import ratio
@@ -20,7 +20,6 @@ from rocstream.metrics.grouped import Grouped
 from rocstream.metrics.view import View
 from rocstream.options import MAX_BINS
 from rocstream.run.fold import Feed
-from rocstream.state.histograms import Histograms
 from rocstream.state.state import State
 
 # Folds all rows into each feed's accumulator.
@@ -65,10 +64,7 @@ def _has_default_slices(view: View) -> bool:
 
 
 def _hides_too_much(groups: Grouped, limits: Array) -> Array:
-    def largest(histograms: Histograms) -> Array:
-        return np.moveaxis(largest_hidden(histograms.bins, histograms.spans), 0, -1)
-
-    shares = ratio(groups.groups.by_sharpest(largest), groups.weights)
+    shares = groups.binned[HIDDEN:].reshape(2, 2, -1)
     noise = ratio(0.5, np.sqrt(groups.effective_rows))  # a share's greatest standard error
     return np.asarray((shares > np.fmax(limits[:, None, None], noise)).any(axis=(0, 1)))
 
