@@ -8,12 +8,13 @@ import pyarrow as pa
 
 from rocstream import gates
 from rocstream.errors import InputError
-from rocstream.evaluation import Evaluation, SliceMap, chosen_columns
+from rocstream.evaluation import Evaluation
 from rocstream.inference.bands import Band
 from rocstream.inference.paired import Paired
 from rocstream.inference.pairing import PAIRED
 from rocstream.metrics.estimate import Interval, finite_values
 from rocstream.present import tables, wording
+from rocstream.slicing import SliceMap, chosen_columns
 from rocstream.state import file
 from rocstream.state.saved import state_from
 

@@ -1,13 +1,12 @@
 """The result that users hold. It only names the measures; `rocstream.metrics` computes them."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, TypeVar
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 import pyarrow as pa
 
 from rocstream import gates
-from rocstream.errors import InputError, choose
 from rocstream.inference import bands, intervals
 from rocstream.inference.bootstrap import DRAWS
 from rocstream.metrics import cost, curves, search, thresholds
@@ -18,10 +17,9 @@ from rocstream.metrics.measures import compute, look_up, named
 from rocstream.metrics.view import View
 from rocstream.options import one_or_many
 from rocstream.present import advice, summary, tables, wording
+from rocstream.slicing import SliceMap, chosen_columns
 from rocstream.state import file, saved
 from rocstream.state.state import State
-
-T = TypeVar("T")
 
 
 def _count(name: str, doc: str) -> Any:
@@ -479,40 +477,9 @@ class Evaluation:
         return _unpickle, (saved.to_bytes(self._state),)
 
 
-class SliceMap(Mapping[Any, T]):
-    """A state's slices by key, each made from its place when it is asked for."""
-
-    def __init__(self, state: State, make: Callable[[int], T]) -> None:
-        self._state, self._make = state, make
-        self._keys = state.slice_keys
-
-    def __getitem__(self, key: Any) -> T:
-        if self._state.slices is None:
-            raise KeyError(key)
-        return self._make(self._state.slices.place_of(key))
-
-    def __iter__(self) -> Iterator[Any]:
-        return (key[0] if len(key) == 1 else key for key in self._keys)
-
-    def __len__(self) -> int:
-        return len(self._keys)
-
-    def __repr__(self) -> str:
-        return f"<{len(self):,} slices by {self._state.options.by}>"
-
-
 def view_of(evaluation: Evaluation) -> View:
     """How the rest of rocstream reads an evaluation."""
     return evaluation._view
-
-
-def chosen_columns(view: View, columns: Sequence[str]) -> tuple[str, ...]:
-    """What a caller passed to `by`, checked."""
-    if not columns or not view.options.by:
-        raise InputError("Name some of the columns that were passed as by when evaluating.")
-    for column in columns:
-        choose("by column", column, view.options.by)
-    return tuple(dict.fromkeys(columns))
 
 
 def _unpickle(data: bytes) -> Evaluation:

@@ -15,14 +15,14 @@ from rocstream.metrics.estimate import TOO_FEW_ROWS, Estimate, Interval, finite_
 from rocstream.metrics.grouped import ROW_COUNTS
 from rocstream.metrics.view import View
 from rocstream.options import one_or_many
-from rocstream.spelling import as_written
+from rocstream.spelling import NUMBER, as_written
 
 LEVEL = 0.95
 MIN_POSITIVES = 30
 _COMPARISONS = {">=": operator.ge, ">": operator.gt, "<=": operator.le, "<": operator.lt}
 _RULE = re.compile(
     rf"(?P<difference>difference\.)?(?P<metric>[a-z]\w*)(?:\((?P<parameters>[^()]*)\))?"
-    rf"(?:\.(?P<end>low|high))? ?(?P<comparison>[<>]=?) ?(?P<limit>{measures.NUMBER})"
+    rf"(?:\.(?P<end>low|high))? ?(?P<comparison>[<>]=?) ?(?P<limit>{NUMBER})"
     r"(?P<sliced> in every slice(?: with (?P<positives>\d{1,18}) positives?)?)?",
     re.ASCII,
 )

@@ -10,6 +10,7 @@ from numbers import Integral
 from typing import Any, Literal, NamedTuple, TypeAlias, TypedDict
 
 from rocstream.errors import InputError, choose, quote
+from rocstream.spelling import NUMBER_WITH_EITHER_MARK
 
 DEFAULT_BINS = 65_536
 TOLERANCE = 1e-4
@@ -21,7 +22,7 @@ ROLES = ("label", "score", "weight", "count")
 
 Label: TypeAlias = int | float | str
 _WORDS: dict[str, Label] = {"true": 1, "false": 0}
-_NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|\.\d+)(e[+-]?\d+)?", re.ASCII)
+_NUMBER = re.compile(NUMBER_WITH_EITHER_MARK, re.ASCII)
 _SIZE = re.compile(r"(\d{1,30}(?:\.\d*)?)\s*(?:([kmgt])(i?))?b?")
 
 

@@ -5,6 +5,8 @@ from datetime import UTC, date, datetime, time
 from decimal import Decimal
 from typing import Any
 
+NUMBER = r"[+-]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d+)?"
+NUMBER_WITH_EITHER_MARK = r"[+-]?(?:\d+(?:[.,]\d*)?|\.\d+)(?:[eE][+-]?\d+)?"
 # As pandas and R write whole numbers. With a leading zero it is a code: 007 is not 7.
 _WHOLE = re.compile(r"-?(0|[1-9]\d{0,37})\.0+|-?[1-9](\.\d{1,37})?e\+[0-3]\d", re.ASCII)
 _DECIMAL_COMMA = re.compile(r"-?\d+,(\d\d?|\d{4,})", re.ASCII)  # not 1,234, which may be thousands

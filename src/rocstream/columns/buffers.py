@@ -48,6 +48,10 @@ def validity(column: pa.Array) -> Array | None:
     return _bits(column, 0) if column.null_count else None
 
 
+def nan_for_null(floats: Array, valid: Array | None) -> Array:
+    return floats if valid is None else np.where(valid.view(bool), floats, np.nan)
+
+
 def wrap(array: Array, valid: Array | None = None) -> pa.Array | None:
     """A flat numeric or boolean array as an Arrow column; None for other types."""
     if array.dtype.kind == "b":

@@ -22,7 +22,7 @@ def to_floats(column: pa.Array, decimal: str | None = None) -> tuple[Array, str]
         if raw.itemsize == 8:
             _refuse_large(raw if valid is None else raw * valid)
         float_type, floats = "float64", raw.astype(np.float64)
-    return (floats if valid is None else np.where(valid.view(bool), floats, np.nan)), float_type
+    return buffers.nan_for_null(floats, valid), float_type
 
 
 def may_be_rounded(floats: Array) -> bool:

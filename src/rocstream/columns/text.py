@@ -11,7 +11,7 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
-from rocstream.columns.buffers import compute, failing_row, validity, values
+from rocstream.columns.buffers import compute, failing_row, nan_for_null, validity, values
 from rocstream.errors import CellError, quote
 from rocstream.kernels.jit import Array
 
@@ -55,8 +55,7 @@ def parse_numbers(text: pa.Array, decimal: str | None, *, rounding: bool = False
     except pa.ArrowInvalid:
         cleaned = _cleaned(text, decimal)
         parsed = cleaned.cast(pa.float64())
-    valid = validity(parsed)
-    floats = values(parsed) if valid is None else np.where(valid.view(bool), values(parsed), np.nan)
+    floats = nan_for_null(values(parsed), validity(parsed))
     for row in [] if rounding else np.flatnonzero(np.abs(floats) >= LARGEST_EXACT_INTEGER).tolist():
         cell = cleaned[row].as_py()
         digits = cell.lstrip("+-0")

@@ -17,9 +17,9 @@ from rocstream.metrics.calibration import ece
 from rocstream.metrics.curves import croc_baseline
 from rocstream.metrics.estimate import Estimate
 from rocstream.metrics.view import View
+from rocstream.spelling import NUMBER
 
 HIGHER, LOWER, NEITHER = 1, -1, 0
-NUMBER = r"[+-]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d+)?"
 _PARAMETER = re.compile(
     rf"([a-z]\w*) ?= ?(?:(\d{{1,18}})|({NUMBER}|[+-]?inf)|['\"]?([a-z]+)['\"]?)", re.ASCII
 )

@@ -14,7 +14,7 @@ from rich.console import Console
 from rich.progress import track
 
 from rocstream.columns.batch import file_errors
-from rocstream.errors import InputError, printable, quote
+from rocstream.errors import InputError, quote
 from rocstream.run.remote import outcome_of, packed, received, unpacked
 from rocstream.run.runner import Runner, Work
 from rocstream.sources.files import File
@@ -118,7 +118,7 @@ def _check_unchanged(file: File) -> None:
         size = file.filesystem.get_file_info(file.path).size
     if size != file.size:
         raise InputError(
-            f"{printable(file.name)} is missing on a worker, or has changed. Put it where all "
+            f"{file.name} is missing on a worker, or has changed. Put it where all "
             "workers see it, and evaluate it when nothing is writing to it."
         )
 

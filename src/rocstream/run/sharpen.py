@@ -41,7 +41,7 @@ def sharpened(views: list[View], tolerance: float, run: Pass, *, slices: bool = 
         plans = [
             plan
             for model, view in enumerate(views)
-            for sliced in (False, True)[: 1 + (slices and _has_default_slices(view))]
+            for sliced in ([False, True] if slices and _has_default_slices(view) else [False])
             if (plan := _Plan(model, view, sliced, tolerance, lenience)).coarse
         ]
         if not plans:

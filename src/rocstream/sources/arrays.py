@@ -113,7 +113,7 @@ def check_aligned(arrays: Mapping[str, Any]) -> None:
             mine, theirs = getattr(a, what), getattr(b, what)
             if len(mine) == len(theirs) and not mine.equals(theirs) and mine.isin(theirs).all():
                 raise InputError(
-                    f"{printable(first)} and {printable(second)} have the same {what} in different "
+                    f"{first} and {second} have the same {what} in different "
                     "orders. Align them with reindex. Only if they do belong together by "
                     "position, pass .to_numpy()."
                 )

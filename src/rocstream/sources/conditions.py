@@ -15,9 +15,10 @@ import pyarrow as pa
 from rocstream.columns.batch import RowLocation
 from rocstream.columns.buffers import as_text, compute, encoded, is_bytes, is_text, plain, wrap
 from rocstream.columns.text import is_missing, is_time, parse_numbers, parse_times
-from rocstream.errors import CellError, InputError, printable, quote
+from rocstream.errors import CellError, InputError, quote
 from rocstream.sources.expressions import Formula
 from rocstream.sources.names import find_path
+from rocstream.spelling import NUMBER
 
 # Each comparison, and its function in pyarrow.compute.
 _FUNCTIONS = {
@@ -30,7 +31,7 @@ _FUNCTIONS = {
     "=": "equal",
 }
 _CONDITION = re.compile(rf"([^=!<>]+)({'|'.join(_FUNCTIONS)})(.*)", re.DOTALL)
-_NUMBER = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?", re.ASCII)
+_NUMBER = re.compile(NUMBER, re.ASCII)
 # What may equal a number. With a leading zero it is a code: 007 is not 7.
 _PLAIN_NUMBER = r"^[+-]?((0|[1-9]\d*)([.,]\d*)*|\.\d+)([eE][+-]?\d+)?$"
 _TRUTH = {"true": "1", "false": "0"}
@@ -139,7 +140,7 @@ class Condition:
             with suppress(pa.ArrowException):
                 return reduce(pa.Scalar.cast, route, value)
         raise InputError(
-            f"{printable(origin)}, column {quote(self.column)}: the filter's value "
+            f"{origin}, column {quote(self.column)}: the filter's value "
             f"{quote(self.value)} is not of the column's type, {kind}. Correct the filter."
         )
 
@@ -149,7 +150,6 @@ class TextCondition:
 
     def __init__(self, condition: Condition, path: tuple[str, ...]) -> None:
         self._condition, self._path, self._reading = condition, path, condition.reading
-        self._compare = condition.compare
         if self._reading == "time":
             try:
                 self._time = parse_times(pa.array([condition.value]))[0]
@@ -180,7 +180,7 @@ class TextCondition:
             missing = pc.or_(text.is_null(), pc.is_in(text, pa.array(["NaN", "nan"], text.type)))
             return pc.invert(missing) if condition.comparison == "!=" else missing
         if self._reading is None:
-            return self._compare(text, pa.scalar(condition.value, text.type))
+            return self._condition.compare(text, pa.scalar(condition.value, text.type))
         text = as_text(text)
         if not condition.is_equality:
             return self._compared(text, decimal)
@@ -201,11 +201,11 @@ class TextCondition:
 
     def _compared(self, text: pa.Array, decimal: str | None) -> pa.Array:
         if self._reading == "time":
-            return self._compare(parse_times(text), self._time)
+            return self._condition.compare(parse_times(text), self._time)
         number = self._condition.number
         if len(number) > 15 and number.lstrip("-").isdigit():  # an id, which floats would round
             whole = pa.decimal256(76, 0)
             with suppress(pa.ArrowInvalid):
-                return self._compare(text.cast(whole), pa.scalar(number).cast(whole))
+                return self._condition.compare(text.cast(whole), pa.scalar(number).cast(whole))
         parsed = parse_numbers(text, decimal, rounding=True)
-        return self._compare(wrap(parsed, ~np.isnan(parsed)), float(number))
+        return self._condition.compare(wrap(parsed, ~np.isnan(parsed)), float(number))

@@ -80,7 +80,7 @@ def list_files(
             found = Lister(system).expand(prefix + path)
         if required and not found:
             raise InputError(
-                f"No data file matches {printable(shown)}. Check the path. In a folder, names "
+                f"No data file matches {shown}. Check the path. In a folder, names "
                 "that start with _ or a dot are skipped."
             )
         for info in found:
@@ -150,7 +150,7 @@ def _connect(scheme: str, user: str, host: str, options: str) -> tuple[Any, str]
     else:
         return system, bucket
     raise InputError(
-        f"Cannot open {printable(scheme + host)}: {printable(reason)}. "
+        f"Cannot open {printable(scheme + host)}: {reason}. "
         "Correct the URI, or pass a file system as filesystem."
     )
 

@@ -76,7 +76,9 @@ class Lister:
     def _first_visit(self, folder: str, seen: set[Any], purpose: object = None) -> bool:
         """Links may lead in a circle."""
         key = (os.path.realpath(folder) if self._local else folder, purpose)
-        return key not in seen and not seen.add(key)  # type: ignore[func-returns-value]
+        is_new = key not in seen
+        seen.add(key)
+        return is_new
 
     def _glob(self, folder: str, parts: list[str], seen: set[Any]) -> Iterator[Any]:
         if not self._first_visit(folder, seen, len(parts)):

@@ -32,15 +32,14 @@ class Logs:
     """The logs that listings of one file system have shown."""
 
     def __init__(self, system: Any) -> None:
-        self._system = system
+        self._system, self._local = system, isinstance(system, fs.LocalFileSystem)
         self._committed: dict[str, set[str]] = {}  # by the folder of a streaming sink
         self._removed: set[str] = set()
         self._transactions: dict[str, set[str]] = {"started": set(), "committed": set()}
 
     def look_above(self, folder: str) -> None:
         """A folder may be one partition of a table."""
-        local = isinstance(self._system, fs.LocalFileSystem)
-        folder = os.path.realpath(folder).replace(os.sep, "/") if local else folder
+        folder = os.path.realpath(folder).replace(os.sep, "/") if self._local else folder
         while _INSIDE_A_TABLE.fullmatch(folder.rpartition("/")[2]) and "/" in folder.strip("/"):
             folder, _, name = folder.rpartition("/")
             with suppress(OSError):  # the right to read may end at the folder itself
@@ -84,8 +83,7 @@ class Logs:
         return [f for f in files if not (logged or "/cache-" in f.path) or is_live(f)]
 
     def _real(self, folder: str) -> str:
-        local = isinstance(self._system, fs.LocalFileSystem)
-        return (os.path.realpath(folder) if local else folder) + "/"
+        return (os.path.realpath(folder) if self._local else folder) + "/"
 
     def _paths_in(self, folder: str) -> list[str]:
         return [info.path for info in self._system.get_file_info(fs.FileSelector(folder))]

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import pyarrow as pa
 
-from rocstream.errors import InputError, printable, quote, suggest
+from rocstream.errors import InputError, quote, suggest
 
 _OUTPUT = re.compile("score|prob|pred|logit|hat", re.IGNORECASE)
 
@@ -39,10 +39,10 @@ def find(
         # A near name that has another use, or is a model's output, would make harmful advice.
         unlikely = [n for n in names if matches(n, taken) or (use == "label" and _OUTPUT.search(n))]
         offer = suggest(name, names, unlikely)
-        raise InputError(f"{printable(origin)} has no column {quote(name)} for {use}. {offer}")
+        raise InputError(f"{origin} has no column {quote(name)} for {use}. {offer}")
     if len(found) > 1:
         raise InputError(
-            f"{printable(origin)} has {len(found)} columns that {quote(name)} may mean: "
+            f"{origin} has {len(found)} columns that {quote(name)} may mean: "
             f"{', '.join(map(quote, found))}. Give the exact name, or rename one."
         )
     return found[0], rest

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from rocstream.columns.batch import line
-from rocstream.errors import InputError, printable
+from rocstream.errors import InputError
 from rocstream.sources.files import File
 
 BLOCK_BYTES = 1 << 20
@@ -75,7 +75,7 @@ def read_head(stream: Any, file: File) -> bytes:
 
 def not_supported(file: File) -> InputError:
     return InputError(
-        f"{printable(file.name)} is a workbook, an archive or another format that rocstream does "
+        f"{file.name} is a workbook, an archive or another format that rocstream does "
         "not read. Save it as Parquet or CSV; if compressed, ending in .gz, .bz2, .zst or .lz4."
     )
 
@@ -119,7 +119,7 @@ def _check_length(text: bytes, name: str, number: int) -> None:
     # A block with a line of the limit's length may hold up to a read's worth of others.
     if len(text) > MAX_ROW_BYTES + BLOCK_BYTES:
         raise InputError(
-            f"{printable(name)}, {line(number)}: the line is longer than the limit of "
+            f"{name}, {line(number)}: the line is longer than the limit of "
             f"{MAX_ROW_BYTES >> 20} MiB. Look for a quote that is never closed, or for missing "
             "line ends."
         )

@@ -11,11 +11,12 @@ from rocstream.errors import InputError, quote
 from rocstream.sources import names as naming
 from rocstream.sources.files import File
 from rocstream.sources.request import Request
+from rocstream.spelling import NUMBER_WITH_EITHER_MARK
 
 MOST_TITLE_LINES = 100
 SPACES = " "  # any run of spaces and tabs
 _DELIMITERS = ",;\t|\x01"  # the last is Hive's
-_NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|\.\d+)(e[+-]?\d+)?", re.IGNORECASE)
+_NUMBER = re.compile(NUMBER_WITH_EITHER_MARK)
 
 
 class Header(NamedTuple):

@@ -13,7 +13,7 @@ from rocstream.columns.batch import Batch, Piece, RowLocation, file_errors, line
 from rocstream.columns.buffers import one_chunk, values
 from rocstream.columns.numbers import may_be_rounded
 from rocstream.columns.pairs import SPARK_VECTOR
-from rocstream.errors import InputError, printable, quote
+from rocstream.errors import InputError, quote
 from rocstream.sources.files import File
 from rocstream.sources.formats.blocks import (
     Block,
@@ -100,7 +100,7 @@ def _records(block: Block, file: File) -> Iterator[dict[str, Any]]:
             record = None
         if not isinstance(record, dict):
             raise InputError(
-                f"{printable(file.name)}, {line(number)}: {quote(text.decode(errors='replace'))} "
+                f"{file.name}, {line(number)}: {quote(text.decode(errors='replace'))} "
                 "is not one whole JSON object. Write each record on a line of its own."
             )
         yield record
