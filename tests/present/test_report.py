@@ -143,7 +143,7 @@ def test_sliders_work_from_the_keyboard(visit):
 
 
 def test_binning_error_and_confidence_are_named_apart(visit):
-    e = rs.evaluate(*sample("balanced", 3000), bins=[0.25, 0.5, 0.75])
+    e = rs.evaluate(*sample("balanced", 3000), bins=128)
     page, (low, high), interval = visit(e), e.roc_auc().error_bounds, e.interval("roc_auc")
     assert page.locator("#measures thead th").all_inner_texts()[3] == "95% confidence"
     assert cells(page, "measures")[0][3:] == [
@@ -235,7 +235,7 @@ def test_a_comparison_shows_paired_differences_and_overlays_the_models(visit, ro
 
 def test_a_difference_that_binning_could_explain_gets_no_verdict(visit, rows):
     c = rs.compare(rows, scores=["old", "new"], bins=[0.5])
-    assert c.difference("new", "old").p_value == 1
+    assert "too coarse" in c.difference("new", "old").reason
     auc = visit(c).inner_text(".differences .card")
     assert "not clear" in auc
     assert "binning error" in auc
