@@ -20,10 +20,13 @@ from rocstream.spelling import NUMBER, as_written
 LEVEL = 0.95
 MIN_POSITIVES = 30
 _COMPARISONS = {">=": operator.ge, ">": operator.gt, "<=": operator.le, "<": operator.lt}
+_OVER = r"(?: over (?P<{}>\d+ ?[a-z]+))?"
 _RULE = re.compile(
     rf"(?P<difference>difference\.)?(?P<metric>[a-z]\w*)(?:\((?P<parameters>[^()]*)\))?"
     rf"(?:\.(?P<end>low|high))? ?(?P<comparison>[<>]=?) ?(?P<limit>{NUMBER})"
-    r"(?P<sliced> in every slice(?: with (?P<positives>\d{1,18}) positives?)?)?",
+    rf"{_OVER.format('early')}"
+    r"(?P<sliced> in every slice(?: with (?P<positives>\d{1,18}) positives?)?)?"
+    rf"(?(early)|{_OVER.format('late')})",
     re.ASCII,
 )
 
@@ -82,7 +85,7 @@ class Verdict:
 
 @dataclass(frozen=True)
 class Rule:
-    """`[difference.]metric[(name=value, ...)][.low|.high] >= limit [in every slice ...]`"""
+    """`[difference.]metric[(name=value, ...)][.low|.high] >= limit [in every slice] [over 1d]`"""
 
     text: str
     metric: str
@@ -92,6 +95,7 @@ class Rule:
     end: str | None = None
     difference: bool = False
     min_positives: int | None = None  # set if the rule is for every slice
+    over: str | None = None  # a duration, for a monitor to pool its windows over
 
     @classmethod
     def parse(cls, text: str) -> "Rule":
@@ -112,6 +116,7 @@ class Rule:
             match["end"],
             bool(match["difference"]),
             int(match["positives"] or MIN_POSITIVES) if match["sliced"] else None,
+            match["early"] or match["late"],
         )
 
     @property
@@ -152,13 +157,20 @@ def parse_rules(rules: str | Iterable[str], differences: Sequence[str] = ()) -> 
     if not parsed:
         raise InputError('There is no rule to check. Pass one, as in "roc_auc >= 0.8".')
     for rule in parsed:
+        if rule.over:
+            raise InputError(f"The rule {quote(rule.text)} is over time. Use it with a monitor.")
         if rule.difference and not differences:
             raise InputError(f"The rule {quote(rule.text)} needs two models. Use it with compare.")
         if rule.difference:
             choose("paired metric", rule.metric + "(...)" * bool(rule.parameters), differences)
-        elif rule.metric not in ROW_COUNTS or rule.end or rule.parameters:
-            measures.look_up(rule.metric, rule.parameters)
+        else:
+            check_measure(rule)
     return parsed
+
+
+def check_measure(rule: Rule) -> None:
+    if rule.metric not in ROW_COUNTS or rule.end or rule.parameters:
+        measures.look_up(rule.metric, rule.parameters)
 
 
 def measured(view: View, rule: Rule, level: float, *, widen: bool = False) -> Estimate | Interval:

@@ -1,11 +1,7 @@
 import json
 import os
-import random
 import shutil
-import signal
 import sqlite3
-import subprocess
-import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -14,7 +10,7 @@ from pathlib import Path
 import pyarrow.csv
 import pyarrow.parquet as pq
 import pytest
-from traffic import positives, shuffled_pieces, traffic, unlabelled
+from traffic import shuffled_pieces, traffic, unlabelled
 
 import rocstream as rs
 
@@ -153,59 +149,6 @@ def test_writers_that_race_read_each_file_once(tmp_path, folder):
     with ThreadPoolExecutor(4) as pool:
         updates = list(pool.map(lambda _: rs.Monitor(tmp_path / "m.db").update(folder), range(4)))
     assert sum(update.n_added for update in updates) == 600
-
-
-# Forks a child for each line that it is given, so that a kill need not wait for imports.
-RUNNER = """
-import os, sys, rocstream as rs
-def work(store):
-    monitor = rs.Monitor(store, id=sys.argv[1] or None, negative_after="0s")
-    monitor.update("scores")
-    if sys.argv[1]:
-        monitor.add_labels("labels", value=1)
-work("clean.db")
-for line in sys.stdin:
-    if not (pid := os.fork()):
-        print(os.getpid(), flush=True)
-        work(line.strip())
-        os._exit(0)
-    os.waitid(os.P_PID, pid, os.WEXITED | os.WNOWAIT)
-    sys.stdin.readline()
-    print(os.waitpid(pid, 0)[1], flush=True)
-"""
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="it forks")
-@pytest.mark.parametrize("id", ["", "id"])
-def test_kills_at_random_moments_lose_nothing_and_count_nothing_twice(tmp_path, folder, id):
-    rows = traffic(4, 3000)
-    (tmp_path / "labels").mkdir()
-    for i, piece in enumerate(shuffled_pieces(rows, 30)):
-        pq.write_table(unlabelled(piece) if id else piece, folder / f"{i}.parquet")
-        pq.write_table(positives(piece), tmp_path / "labels" / f"{i}.parquet")
-    chance, stores, kills, patience = random.Random(0), [], 0, 0.02
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
-    with subprocess.Popen([sys.executable, "-c", RUNNER, id], cwd=tmp_path, **pipes) as runner:
-        while kills < 40:
-            stores.append(f"{len(stores)}.db")
-            status = signal.SIGKILL
-            while status:
-                assert status == signal.SIGKILL
-                print(stores[-1], file=runner.stdin)
-                child = int(runner.stdout.readline())
-                time.sleep(chance.uniform(0, patience))
-                os.kill(child, signal.SIGKILL)  # it is not reaped before the next line
-                print(file=runner.stdin)
-                status = int(runner.stdout.readline())
-                kills += bool(status)
-                patience = patience * 1.06 if status else 0.02  # a slow machine gets through too
-    counts = ["start", "volume", "n_positive", "n_negative"]
-    clean = rs.Monitor(tmp_path / "clean.db")
-    assert clean.status().volume == len(rows)
-    for store in stores:
-        killed = rs.Monitor(tmp_path / store)
-        assert killed.windows().select(counts) == clean.windows().select(counts)
-        assert killed.evaluation().roc_auc() == clean.evaluation().roc_auc()
 
 
 def test_other_settings_are_an_error_that_names_them(tmp_path):

@@ -1,23 +1,20 @@
 """`rocstream monitor`."""
 
-import signal
 import sys
-from contextlib import suppress
 from dataclasses import asdict, dataclass
-from datetime import timedelta
 from pathlib import Path
-from queue import Empty, SimpleQueue
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, TextIO
 
 import typer
 
 import rocstream
 from rocstream.cli.flags import Columns, check_writable, flag, flattened
 from rocstream.cli.output import say, table_path
-from rocstream.errors import InputError, RocstreamError, printable, quote
+from rocstream.cli.rounds import Rounds, Stop, Watch
+from rocstream.errors import InputError, RocstreamError, quote
 
 if TYPE_CHECKING:
-    from rocstream.monitor import Monitor, Update
+    from rocstream.monitor import Monitor
 
 _LATEST_WINDOWS = 10
 
@@ -29,7 +26,7 @@ class Timing:
     score: Annotated[str | None, flag("Columns", 'The score column, if not "score".')] = None
     time: Annotated[str | None, flag("Columns", 'The event time column, if not "time".')] = None
     id: Annotated[str | None, flag("Columns", "The column that joins labels to scores.")] = None
-    window: Annotated[str | None, flag("Windows", "Their length, if not 1h: 15m, 1d.")] = None
+    window: Annotated[str | None, flag("Windows", "Their length, if not 1h: 15m, 1d, 1mo.")] = None
     timezone: Annotated[str | None, flag("Windows", "The zone that they follow, if not UTC.")] = (
         None
     )
@@ -43,31 +40,16 @@ class Timing:
     join_for: Annotated[
         str | None, flag("Labels", "How long rows and labels wait for each other.")
     ] = None
-
-
-@dataclass
-class Watch:
-    """What to read, and what to hold it against."""
-
-    labels: Annotated[
-        list[str] | None, flag("Labels", "A file, folder or glob of labels. Repeatable.")
+    label_time: Annotated[
+        str | None, flag("Labels", "The label files' column that tells which label is the latest.")
     ] = None
-    value: Annotated[
-        str | None, flag("Labels", "The label of every id in those files, as in 1.")
+    unlabelled_if: Annotated[
+        list[str] | None,
+        flag("Labels", 'Rows that can never get a label: "decision == block". Repeatable.'),
     ] = None
-    as_of: Annotated[
-        str | None, flag("Labels", "The time up to which the labels are complete.")
+    filter: Annotated[
+        list[str] | None, flag("Reading", 'Keep rows such as "country == DE". Repeatable.')
     ] = None
-    reference: Annotated[
-        str | None, flag("Alerts", "A saved evaluation, or a span of the store as START..END.")
-    ] = None
-    require: Annotated[
-        list[str] | None, flag("Alerts", 'A rule such as "recall >= 0.5". Repeatable, and stored.')
-    ] = None
-    default_rules: Annotated[bool | None, flag("Alerts", "Use the default rules.")] = None
-    keep: Annotated[str | None, flag("Windows", "Drop those older than this, as in 400d.")] = None
-    follow: Annotated[bool, flag("Running", "Keep reading until stopped.", "--follow")] = False
-    every: Annotated[str, flag("Running", "The pause between rounds, if not 30s.")] = "30s"
 
 
 @dataclass
@@ -81,6 +63,9 @@ class Outputs:
     metrics_host: Annotated[
         str, flag("Output", "The address to serve them on, if not 127.0.0.1.")
     ] = "127.0.0.1"
+    model: Annotated[
+        str | None, flag("Output", "The model's name in metrics and posts, if not the store's.")
+    ] = None
 
     def check(self, follow: bool) -> None:
         for path in (self.report, self.metrics_file, self.export and table_path(self.export)):
@@ -88,10 +73,10 @@ class Outputs:
         if self.metrics_port is not None and not follow:
             raise InputError("--metrics-port needs --follow. For one run, use --metrics-file.")
 
-    def serve(self, store: "Monitor") -> None:
+    def serve(self, store: "Monitor", out: TextIO) -> None:
         if self.metrics_port is None:
             return
-        client, registry = _prometheus(store)
+        client, registry = _prometheus(store, self.model)
         try:
             server, _ = client.start_http_server(self.metrics_port, self.metrics_host, registry)
         except OSError as error:
@@ -99,14 +84,14 @@ class Outputs:
                 f"Cannot serve metrics on {quote(self.metrics_host)}, port {self.metrics_port}: "
                 f"{error.strerror}. Choose another."
             ) from error
-        print(f"Serving metrics on {self.metrics_host}:{server.server_port}", flush=True)
+        print(f"Serving metrics on {self.metrics_host}:{server.server_port}", file=out, flush=True)
 
     def write(self, store: "Monitor") -> None:
         from rocstream.cli.export import write_table
         from rocstream.state.replace import replacing
 
         if self.metrics_file is not None:
-            client, registry = _prometheus(store)
+            client, registry = _prometheus(store, self.model)
             with replacing(self.metrics_file) as scratch:
                 scratch.write_bytes(client.generate_latest(registry))
         if self.export is not None:
@@ -126,27 +111,37 @@ def monitor(
         list[str] | None,
         typer.Argument(metavar="[PATH]...", help="Files, folders or globs of scores."),
     ] = None,
+    alter: Annotated[
+        bool, flag("Running", "Change the store's settings to those given.", "--alter")
+    ] = False,
+    threads: Annotated[int | None, flag("Reading", "How many threads, if not all cores.")] = None,
 ) -> None:
     """Add new scores and labels to a store of time windows, and raise alerts.
 
-    Exit status: 0 done, 1 an alert fired, 2 bad usage or a file that cannot be read.
+    Exit status: 0 done, 1 an alert fired, 2 bad usage, a file not added or a failed webhook.
     """
     from rocstream.monitor.calendar import seconds
 
     outputs.check(watch.follow)
     pause = seconds("--every", watch.every)
-    keep = None if watch.keep is None else timedelta(seconds=seconds("--keep", watch.keep))
+    watch.check()
     if not (paths or watch.labels or store.exists()):
         raise InputError(f"There is no store {quote(str(store))}. To make it, name some scores.")
     unset = Columns().keywords() | asdict(Timing())
-    given = {k: v for k, v in (columns.keywords() | asdict(timing)).items() if v != unset[k]}
-    opened = rocstream.Monitor(store, **given)
+    given = columns.keywords() | asdict(timing)
+    given = {k: v for k, v in given.items() if v != unset[k] and v != []}
+    altering = alter and store.exists()
+    opened = rocstream.Monitor(store, threads=threads, **{} if altering else given)
+    for name, first in opened.alter(**given).items() if altering else ():
+        holds = "for all windows" if first is None else f"from {first:%Y-%m-%d %H:%M %Z}"
+        print(f"Altered {name}, which holds {holds}.", file=sys.stderr, flush=True)
     if watch.require or watch.default_rules is not None:
-        opened.set_rules(watch.require or (), defaults=watch.default_rules is not False)
+        rules = list(filter(None, watch.require)) if watch.require else None
+        opened.set_rules(rules, defaults=watch.default_rules)
 
-    stop = _Stop()
-    outputs.serve(opened)
-    rounds = _Rounds(opened, paths or [], watch, keep, stop)
+    stop = Stop()
+    outputs.serve(opened, sys.stderr if watch.as_json else sys.stdout)
+    rounds = Rounds(opened, outputs.model or store.stem, paths or [], watch, stop)
     status = rounds.run()
     outputs.write(opened)
     while watch.follow and not stop.wait(pause):
@@ -157,86 +152,12 @@ def monitor(
         except RocstreamError as error:  # a folder that is away, or a busy store, may come back
             print(f"Error: {error}", file=sys.stderr, flush=True)
     if not watch.follow:
-        _show_latest(opened)
+        if not watch.as_json:
+            _show_latest(opened)
         raise typer.Exit(status)
 
 
-class _Stop:
-    """Whether SIGTERM or Ctrl-C has come. An Event could deadlock in a signal handler."""
-
-    def __init__(self) -> None:
-        self._signals = SimpleQueue[int]()
-        for number in (signal.SIGTERM, signal.SIGINT):
-            signal.signal(number, lambda number, _: self._signals.put(number))
-
-    def is_set(self) -> bool:
-        return not self._signals.empty()
-
-    def wait(self, seconds: int) -> bool:
-        with suppress(Empty):
-            self._signals.put(self._signals.get(timeout=seconds))
-        return self.is_set()
-
-
-class _Rounds:
-    """Each round reads what is new and judges it. A problem is told once."""
-
-    def __init__(
-        self, store: "Monitor", paths: list[str], watch: Watch, keep: timedelta | None, stop: _Stop
-    ) -> None:
-        self.found_news = False
-        self._store, self._paths, self._watch = store, paths, watch
-        self._keep, self._stop = keep, stop.is_set
-        self._reference = watch.reference
-        self._told: set[str] = set()
-
-    def run(self) -> int:
-        """Do a round, and return its exit status."""
-        store, watch, updates = self._store, self._watch, {}
-        if self._paths:
-            updates["Scores"] = store.update(self._paths, stop=self._stop)
-        if watch.labels:
-            updates["Labels"] = store.add_labels(
-                watch.labels, watch.value, as_of=watch.as_of, stop=self._stop
-            )
-        self.found_news = False
-        self._tell(updates)
-        if self._stop():  # windows that are half read would raise false alerts
-            return 0
-        self._set_reference()
-        if self._keep is not None:
-            store.drop(self._keep)
-        fired = store.check()
-        for alert in fired:
-            say(f"ALERT {printable(alert)}")
-        self.found_news |= bool(fired)
-        return 1 if fired else 2 if any(update.failed for update in updates.values()) else 0
-
-    def _tell(self, updates: "dict[str, Update]") -> None:
-        problems = set()
-        for feed, update in updates.items():
-            if update.added or not self._watch.follow:
-                say(f"{feed}: {update}")
-            self.found_news |= bool(update.added)
-            for kind in ("waiting", "changed", "failed"):
-                problems |= {f"{kind.title()}: {why}" for why in getattr(update, kind).values()}
-        for problem in sorted(problems - self._told):
-            print(problem, file=sys.stderr, flush=True)
-        self.found_news |= problems != self._told
-        self._told = problems
-
-    def _set_reference(self) -> None:
-        if (given := self._reference) is None:
-            return
-        start, dots, end = given.partition("..")
-        if dots and given[0].isdigit() and not Path(given).exists():
-            self._store.set_reference(start=start, end=end or None)
-        else:
-            self._store.set_reference(rocstream.load(given))
-        self._reference = None
-
-
-def _prometheus(store: "Monitor") -> tuple[Any, Any]:
+def _prometheus(store: "Monitor", model: str | None) -> tuple[Any, Any]:
     try:
         import prometheus_client
     except ImportError:
@@ -245,7 +166,7 @@ def _prometheus(store: "Monitor") -> tuple[Any, Any]:
         ) from None
     from rocstream.monitor.prometheus import registry
 
-    return prometheus_client, registry(store)
+    return prometheus_client, registry(store, model)
 
 
 def _show_latest(store: "Monitor") -> None:

@@ -8,7 +8,9 @@ from typing import TypeAlias, TypeVar
 
 import pyarrow as pa
 
+from rocstream.columns.buffers import compute, filterable, values, wrap
 from rocstream.errors import CellError, InputError, UnreadableError, printable, quote
+from rocstream.kernels.jit import Array
 
 # Large enough that Python's share of a batch is small, and small enough to stay in the cache.
 BATCH_ROWS = 1 << 17
@@ -35,6 +37,15 @@ class RowLocation:
             return f"{origin}, {line(self.line_of(row))}"
         return f"{origin}, row {self.first_row + row + 1} (counting from 1)"
 
+    def where(self, mask: pa.Array) -> "RowLocation":
+        """The location of the rows that pass a filter."""
+
+        def position(row: int) -> int:
+            before = int(values(compute().indices_nonzero(mask))[row])
+            return before if self.positions is None else self.positions(before)
+
+        return replace(self, positions=position)
+
     def error(self, column: str, cell: CellError) -> InputError:
         return InputError(f"{self(cell.row)}, column {quote(column)}: {cell}", **cell.suggested)
 
@@ -59,6 +70,11 @@ class Batch:
             return reader(self.columns[role])
         except CellError as error:
             raise self.location.error(str(name), error) from None
+
+    def where(self, kept: Array) -> "Batch":
+        mask = wrap(kept)
+        columns = {role: filterable(column).filter(mask) for role, column in self.columns.items()}
+        return replace(self, columns=columns, location=self.location.where(mask))
 
     def to_bytes(self) -> pa.Buffer:
         """An Arrow stream of the rows, which does not say where they came from."""

@@ -98,6 +98,10 @@ def plain(column: pa.Array) -> pa.Array:
     return column.cast(_without_views(column.type)) if "_view" in str(column.type) else column
 
 
+def filterable(column: pa.Array) -> pa.Array:
+    return column if isinstance(column, pa.DictionaryArray) else plain(column)
+
+
 def _without_views(kind: pa.DataType) -> pa.DataType:
     if pa.types.is_struct(kind):
         return pa.struct([field.with_type(_without_views(field.type)) for field in kind])

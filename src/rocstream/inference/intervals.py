@@ -146,7 +146,8 @@ def _spread_is_hidden(view: View, measure: measures.Measure) -> bool:
 
 
 def _share(asked: _Asked, threshold: float | None = None) -> Spread:
-    threshold = threshold if asked.measure.at_threshold else asked.view.options.thresholds[0]
+    if not asked.measure.at_threshold:  # any threshold will do
+        threshold = min(asked.view.options.thresholds, default=math.inf)
     (hits, misses), (hit_squares, miss_squares) = (
         np.ravel(asked.measure.formula(thresholds.at(asked.view, threshold, squares=squares)[1]))
         for squares in (False, True)

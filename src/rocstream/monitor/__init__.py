@@ -1,7 +1,7 @@
 """Follows a model in production: windows of time, late labels, drift and alerts."""
 
-from rocstream.monitor.alerts.judging import Alert
-from rocstream.monitor.intake.once import Update
+from rocstream.monitor.alerts.alert import Alert
+from rocstream.monitor.intake.update import Update
 from rocstream.monitor.monitor import Monitor
 from rocstream.monitor.status import Status
 

@@ -12,8 +12,10 @@ from rocstream.errors import InputError, quote
 from rocstream.forks import cached_property
 from rocstream.spelling import parse_moment
 
-HOUR, DAY = 3600, 86_400
-_UNITS = {"w": 7 * DAY, "d": DAY, "h": HOUR, "m": 60, "s": 1}
+HOUR, DAY, WEEK = 3600, 86_400, 604_800
+# The mean month. No other unit but the second divides it, so a length tells that it is in months.
+MONTH = 2_629_746
+_UNITS = {"mo": MONTH, "w": WEEK, "d": DAY, "h": HOUR, "m": 60, "s": 1}
 _LONGEST = 36_500 * DAY
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MONDAY = 4 * DAY
@@ -30,25 +32,29 @@ def seconds(name: str, duration: Any, least: int = 1) -> int:
     length = -1
     if isinstance(duration, timedelta) and not duration.microseconds:
         length = int(duration.total_seconds())
-    elif match := re.fullmatch(r"(\d{1,10}) ?([wdhms])", str(duration), re.ASCII):
+    elif match := re.fullmatch(r"(\d{1,10}) ?(mo|[wdhms])", str(duration), re.ASCII):
         length = int(match[1]) * _UNITS[match[2]]
     if not least <= length <= _LONGEST:
         raise InputError(
-            f'{name} must be a duration such as "30s", "15m", "1h", "90d" or "1w", of up to 100 '
-            f"years, not {quote(duration)}."
+            f'{name} must be a duration such as "30s", "15m", "1h", "90d", "1w" or "1mo", of up '
+            f"to 100 years, not {quote(duration)}."
         )
     return length
 
 
 def spelt(length: int) -> str:
-    """A duration in the largest unit, up to days, that divides it."""
-    unit = next(unit for unit in "dhms" if length % _UNITS[unit] == 0)
+    """A duration in the largest unit, other than weeks, that divides it."""
+    unit = next(u for u in ("mo", *"dhms") if length % _UNITS[u] == 0) if length else "s"
     return f"{length // _UNITS[unit]}{unit}"
+
+
+def duration_in_words(length: int) -> str:
+    return f"{length / DAY:.3g} days" if length >= 2 * DAY else f"{length / HOUR:.3g} h"
 
 
 @dataclass(frozen=True)
 class Calendar:
-    """Windows of one length, which follow a zone's clocks. Whole weeks start on a Monday."""
+    """Windows of one length, which follow a zone's clocks. Weeks start on a Monday."""
 
     length: int
     timezone: str = "UTC"
@@ -56,7 +62,7 @@ class Calendar:
     def __post_init__(self) -> None:
         length = self.length
         fits = HOUR % length == 0 or length % DAY == 0 or length % HOUR == DAY % length == 0
-        if self.zone is not UTC and not fits:
+        if self.zone is not UTC and not (fits or self.months):
             raise InputError(
                 f"Windows of {spelt(length)} cannot follow the clocks of a timezone. Choose a "
                 "length that divides an hour, whole hours that divide a day, or whole days."
@@ -72,16 +78,27 @@ class Calendar:
             ) from None
 
     @property
+    def months(self) -> int:
+        """The calendar months in a window, or 0 if it has a fixed length."""
+        return 0 if self.length % MONTH else self.length // MONTH
+
+    @property
     def step(self) -> int:
         """Every window starts at a multiple of this."""
+        if self.months:
+            return DAY if self.zone is UTC else _ZONE_STEP
         return math.gcd(self.length, self._origin if self.zone is UTC else _ZONE_STEP)
 
     @property
     def _origin(self) -> int:
-        return _MONDAY if self.length % _UNITS["w"] == 0 else 0
+        return _MONDAY if self.length % WEEK == 0 else 0
 
     def start_of(self, moment: int) -> int:
         """The start of the window that holds `moment`."""
+        if self.months:
+            local = self.to_datetime(moment)
+            month = (12 * local.year + local.month - 1) // self.months * self.months
+            return self.moment(date(month // 12, month % 12 + 1, 1))
         if self.zone is UTC:
             return moment - (moment - self._origin) % self.length
         local = self.to_datetime(moment)
@@ -93,6 +110,8 @@ class Calendar:
 
     def end_of(self, start: int) -> int:
         """The start of the next window."""
+        if self.months:
+            return self.start_of(start + self.length + WEEK)
         if self.zone is UTC or self.length <= HOUR:
             return start + self.length
         moment = start + self.length - HOUR
@@ -100,8 +119,19 @@ class Calendar:
             moment += _ZONE_STEP
         return moment
 
+    def starts(self, first: int, stop: int) -> list[int]:
+        """The start of each window that holds any time in [first, stop)."""
+        found, start = [], self.start_of(first)
+        while start < stop:
+            found.append(start)
+            start = self.end_of(start)
+        return found
+
     def to_datetime(self, moment: int) -> datetime:
         return (_EPOCH + timedelta(seconds=moment)).astimezone(self.zone)
+
+    def in_words(self, moment: int) -> str:
+        return f"{self.to_datetime(moment):%a %d %b %H:%M}"
 
     def moment(self, when: Any) -> int:
         """A datetime, a date or ISO text. A naive time is UTC, and a date is the zone's day."""

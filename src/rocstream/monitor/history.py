@@ -2,7 +2,7 @@
 
 import math
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any
@@ -14,7 +14,7 @@ from rocstream.inference import drift
 from rocstream.inference.intervals import interval
 from rocstream.metrics import means, measures, thresholds
 from rocstream.metrics.view import View
-from rocstream.monitor.reference import Reference
+from rocstream.monitor.reference import Reference, References
 from rocstream.monitor.store.session import Session
 from rocstream.monitor.window import Window, together
 from rocstream.options import Options
@@ -35,13 +35,15 @@ def window_table(
     options, calendar = session.settings.options, session.settings.calendar
     for text in metrics:
         measures.named(text)
-    reference = Reference.load(session)
-    references = reference.sliced(by) if reference and by else {}
+    references, spans = References(session), Spans(session, rolling)
     places, rows = [], []
-    for start, window, mature, usable in _spans(session, starts, rolling):
+    for start in starts:
+        (window, mature, usable), reference = spans.ending_with(start), references.at(start)
         for key, part in (window.sliced(by) if by else {(): window}).items():
             places.append((start, calendar.end_of(start), mature, *key))
-            compared = references.get(key_identity(key)) if by else reference
+            compared = (
+                reference.sliced(by).get(key_identity(key)) if by and reference else reference
+            )
             rows.append(_measured(part, usable, compared, options, metrics))
 
     template = _measured(Window.empty(options), False, None, options, metrics)
@@ -61,36 +63,38 @@ def at_threshold(name: str, threshold: float, options: Options) -> str:
     return f"{name}_at_{threshold}" if len(options.thresholds) > 1 else name
 
 
-def _spans(
-    session: Session, starts: Sequence[int], rolling: int | None
-) -> Iterator[tuple[int, Window, bool, bool]]:
-    """Each window or span that ends with one, if all of it is mature, and if any of it is."""
-    if rolling is None:
-        for start in starts:
-            window, mature = session.window(start)
-            yield start, window, mature, mature
-        return
-    known, settings = session.starts(), session.settings
+class Spans:
+    """Single windows or, with `rolling`, all those in that much time."""
 
-    # Spans are put together from aligned blocks, so each costs a logarithmic number of merges.
-    @lru_cache(128)
-    def block(first: int, size: int) -> list[tuple[Window, bool]]:
-        if size == 1:
-            return [session.window(known[first])]
-        parts = block(first, size // 2) + block(first + size // 2, size // 2)
-        groups = ([part for part in parts if part[1] == mature] for mature in (True, False))
-        return [(together(group, settings.options)[0], group[0][1]) for group in groups if group]
+    def __init__(self, session: Session, rolling: int | None) -> None:
+        self._session, self._rolling = session, rolling
+        self._known = [] if rolling is None else session.starts()
+        # Spans are put together from aligned blocks, so each costs a logarithmic number of merges.
+        self._block = lru_cache(128)(self._merged)
 
-    for start in starts:
+    def ending_with(self, start: int) -> tuple[Window, bool, bool]:
+        """The rows, whether all of them are mature, and whether any are."""
+        settings = self._session.settings
+        if self._rolling is None:
+            window, mature = self._session.window(start)
+            return window, mature, mature
         # Half a window of slack keeps a day on which the clocks change from moving the edge.
-        first = bisect_right(known, start - rolling + settings.window // 2)
-        stop, parts = bisect_right(known, start), []
+        first = bisect_right(self._known, start - self._rolling + settings.window // 2)
+        stop, parts = bisect_right(self._known, start), []
         while first < stop:
             size = math.gcd(first, 1 << (stop - first).bit_length() - 1)
-            parts += block(first, size)
+            parts += self._block(first, size)
             first += size
         window, usable = together(parts, settings.options)
-        yield start, window, all(mature for _, mature in parts), usable
+        return window, all(mature for _, mature in parts), usable
+
+    def _merged(self, first: int, size: int) -> list[tuple[Window, bool]]:
+        if size == 1:
+            return [self._session.window(self._known[first])]
+        parts = self._block(first, size // 2) + self._block(first + size // 2, size // 2)
+        groups = ([part for part in parts if part[1] == mature] for mature in (True, False))
+        options = self._session.settings.options
+        return [(together(group, options)[0], group[0][1]) for group in groups if group]
 
 
 def _measured(
@@ -106,15 +110,17 @@ def _measured(
     counts = {name: value for name, value in usual.items() if isinstance(value, int)}
     labelled = {name: value for name, value in usual.items() if name not in (*counts, "mean_score")}
     free = {"mean_score": float(means.mean_score(scores))}
-    shown = thresholds.shown_thresholds(scores)
+    shown = options.declared_thresholds or thresholds.shown_thresholds(scores)
     for threshold in options.thresholds:
         for name, view, into in (
             ("flag_rate", scores, free),
             ("precision", known, labelled),
             ("recall", known, labelled),
         ):
-            value = measures.compute(view, name, threshold=threshold) if shown else math.nan
-            into[at_threshold(name, threshold, options)] = float(value)
+            value = measures.compute(view, name, threshold=threshold)
+            # A threshold that was declared later may split one of an old window's bins.
+            is_known = shown and (threshold in window.options.thresholds or value.exact)
+            into[at_threshold(name, threshold, options)] = float(value) if is_known else math.nan
     for text in metrics:
         name, given = measures.named(text)
         measure = measures.MEASURES[name]
@@ -136,17 +142,17 @@ def _measured(
 
 def _compared(scores: View, reference: Reference | None, options: Options) -> dict[str, float]:
     columns = {"psi": math.nan, "drift_ks": math.nan}
-    expected: dict[str, Any] = {}
+    expected, shown = dict[str, Any](), thresholds.shown_thresholds(scores)
     if reference is not None and scores.total:
         now = drift.Distribution(scores)
         columns["psi"] = float(drift.psi(now, reference.scores).value)
         columns["drift_ks"] = float(drift.ks(now, reference.scores))
         if reference.expectation is not None:
-            expected = reference.expectation.of(scores, thresholds.shown_thresholds(scores))
+            expected = reference.expectation.of(scores, shown)
     for name in ("prevalence", "roc_auc", "average_precision"):
         columns[f"estimated_{name}"] = float(expected.get(name, math.nan))
     for name in ("precision", "recall"):
-        values = dict(zip(options.thresholds, expected.get(name, ()), strict=False))
+        values = dict(zip(shown, expected.get(name, ()), strict=False))
         for threshold in options.thresholds:
             column = at_threshold(f"estimated_{name}", threshold, options)
             columns[column] = float(values.get(threshold, math.nan))

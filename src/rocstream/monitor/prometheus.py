@@ -2,18 +2,25 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import islice
+from typing import Any, NamedTuple
 
 from prometheus_client import CollectorRegistry
 from prometheus_client.core import GaugeMetricFamily
 
+from rocstream.errors import printable
+from rocstream.gates import slice_name
 from rocstream.metrics.measures import HEADLINE, MEASURES
-from rocstream.monitor.alerts.judging import active_rules, stored_alerts
+from rocstream.monitor.alerts.judging import active_rules
+from rocstream.monitor.alerts.tallies import MOST_SLICES
 from rocstream.monitor.history import at_threshold, window_table
 from rocstream.monitor.monitor import Monitor, store_of
 from rocstream.monitor.status import status_of
+from rocstream.monitor.store.alerts import faults
+from rocstream.monitor.store.database import Store
 from rocstream.monitor.store.session import Session
+from rocstream.state.slices import SliceKey, key_identity
 
 _OF_SCORES = {
     "volume": "Rows",
@@ -30,81 +37,91 @@ _OF_LABELS = {
 }
 
 
-def registry(monitor: Monitor) -> CollectorRegistry:
+def registry(monitor: Monitor, model: str | None = None) -> CollectorRegistry:
     """A registry for any of prometheus_client's ways to serve or write metrics.
+
+    Each has the label `model`, which by default is the store's name without its ending.
 
     >>> import tempfile, rocstream as rs
     >>> with tempfile.TemporaryDirectory() as folder:
-    ...     registry(rs.Monitor(f"{folder}/m.db")).get_sample_value("rocstream_windows")
+    ...     metrics = registry(rs.Monitor(f"{folder}/fraud.db"))
+    ...     metrics.get_sample_value("rocstream_windows", {"model": "fraud"})
     0
     """
-    made = CollectorRegistry()
-    made.register(_Collector(monitor))
+    made, store = CollectorRegistry(), store_of(monitor)
+    made.register(_Collector(store, printable(model or store.path.stem)))
     return made
 
 
+class _Sample(NamedTuple):
+    name: str
+    text: str
+    value: float
+    labels: Mapping[str, str] = {}
+
+
 class _Collector:
-    def __init__(self, monitor: Monitor) -> None:
-        self._store = store_of(monitor)
+    def __init__(self, store: Store, model: str) -> None:
+        self._store, self._model = store, model
 
     def collect(self) -> list[GaugeMetricFamily]:
+        families: dict[str, GaugeMetricFamily] = {}
         with self._store.reading() as session:
-            return [*_health(session), *_measures(session)]
+            for name, text, value, labels in (*_health(session), *_measures(session)):
+                name = f"rocstream_{name}"
+                family = families.setdefault(name, GaugeMetricFamily(name, f"{text}."))
+                if not math.isnan(value):
+                    family.add_sample(name, {"model": self._model, **labels}, value)
+        return list(families.values())
 
 
-def _gauge(name: str, text: str, label: str | None, values: dict[str, float]) -> GaugeMetricFamily:
-    family = GaugeMetricFamily(f"rocstream_{name}", f"{text}.", labels=[label] if label else [])
-    for key, value in values.items():
-        if not math.isnan(value):
-            family.add_metric([key], value)
-    return family
-
-
-def _health(session: Session) -> Iterator[GaugeMetricFamily]:
+def _health(session: Session) -> Iterator[_Sample]:
     status = status_of(session)
-    yield _gauge("windows", "Windows in the store", None, {"": status.n_windows})
-    yield _gauge("rows", "Rows in the store", None, {"": status.volume})
+    yield _Sample("windows", "Windows in the store", status.n_windows)
+    yield _Sample("rows", "Rows in the store", status.volume)
     for name, text, when in (
         ("newest_score", "The event time of the newest score", status.newest_score),
         ("scores_arrived", "When scores were last added", status.scores_arrived),
         ("labels_arrived", "When labels were last added", status.labels_arrived),
     ):
-        yield _gauge(
-            f"{name}_timestamp_seconds", text, None, {"": when.timestamp()} if when else {}
-        )
-    labels: dict[str, float] = {
-        "waiting": status.n_waiting_labels,
-        "expired": status.n_expired_labels,
-    }
-    yield _gauge("unmatched_labels", "Labels that have found no row", "state", labels)
-    files: dict[str, float] = {state: len(found) for state, found in status.problems.items()}
-    yield _gauge("problem_files", "Files that need attention", "state", files)
-    counts = Counter(alert.rule for alert in stored_alerts(session) if alert.state == "open")
-    alerts: dict[str, float] = {rule.text: counts[rule.text] for rule in active_rules(session)}
-    yield _gauge("open_alerts", "Windows with an open alert", "rule", alerts)
+        yield _Sample(f"{name}_timestamp_seconds", text, when.timestamp() if when else math.nan)
+    for state, n in ("waiting", status.n_waiting_labels), ("expired", status.n_expired_labels):
+        yield _Sample("unmatched_labels", "Labels that have found no row", n, {"state": state})
+    for state, found in status.problems.items():
+        yield _Sample("problem_files", "Files that need attention", len(found), {"state": state})
+    opened = Counter({(rule, ()): 0 for rule in active_rules(session)})
+    opened.update((f.rule, f.slice) for f in faults(session) if f.end is None and not f.withdrawn)
+    for (rule, key), n in opened.items():
+        yield _Sample("open_alerts", "Open alerts", n, {"rule": rule, **_slice(session, key)})
 
 
-def _measures(session: Session) -> Iterator[GaugeMetricFamily]:
-    options, end_of = session.settings.options, session.settings.calendar.end_of
-    starts = session.starts(stop=session.clock + 1)
+def _measures(session: Session) -> Iterator[_Sample]:
+    options = session.settings.options
     # The newest window is still filling, so its volume would saw up and down.
-    latest = starts[-2:][:1]
-    until = session.mature_until
-    mature = list(
-        islice((start for start in session.labelled_starts() if end_of(start) <= until), 1)
-    )
-    for which, names, chosen in (("latest", _OF_SCORES, latest), ("mature", _OF_LABELS, mature)):
-        for row in window_table(session, chosen).to_pylist():
-            start = {"": row["start"].timestamp()}
-            yield _gauge(
-                f"{which}_window_timestamp_seconds", f"The {which} window's start", None, start
-            )
+    latest = [record.start for record in session.records(stop=session.clock + 1, most=-2)][:1]
+    clock, starts = session.clock, session.labelled_starts()
+    mature = islice((start for start in starts if start <= clock and session.is_mature(start)), 1)
+    for which, names, chosen in ("latest", _OF_SCORES, latest), ("mature", _OF_LABELS, [*mature]):
+        for start in chosen:
+            yield _Sample(f"{which}_window_timestamp_seconds", f"The {which} window's start", start)
+        for key, row in _rows(session, chosen):
             for name, text in names.items():
                 measure = MEASURES.get(name.removeprefix("estimated_"))
-                if measure and measure.at_threshold:
-                    values = {
-                        str(t): row[at_threshold(name, t, options)] for t in options.thresholds
-                    }
-                    yield _gauge(name, f"{text} in the {which} window", "threshold", values)
-                else:
-                    yield _gauge(name, f"{text} in the {which} window", None, {"": row[name]})
+                for t in options.thresholds if measure and measure.at_threshold else [None]:
+                    column = name if t is None else at_threshold(name, t, options)
+                    labels = _slice(session, key) | ({} if t is None else {"threshold": str(t)})
+                    yield _Sample(name, f"{text} in the {which} window", row[column], labels)
+
+
+def _rows(session: Session, starts: list[int]) -> Iterator[tuple[SliceKey, dict[str, Any]]]:
+    """For all rows, and for the largest slices."""
+    yield from (((), row) for row in window_table(session, starts).to_pylist())
+    if by := session.settings.options.by:
+        table = window_table(session, starts, by=by)
+        keys = zip(*(column.to_pylist() for column in table.columns[3 : 3 + len(by)]), strict=True)
+        rows = sorted(zip(keys, table.to_pylist(), strict=True), key=lambda r: -r[1]["volume"])
+        yield from ((key_identity(key), row) for key, row in rows[:MOST_SLICES])
+
+
+def _slice(session: Session, key: SliceKey) -> dict[str, str]:
+    return {"slice": slice_name(session.settings.options.by, key)} if key else {}

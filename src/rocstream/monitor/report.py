@@ -12,14 +12,17 @@ from matplotlib.axes import Axes
 
 from rocstream.metrics import measures
 from rocstream.metrics.measures import MEASURES
-from rocstream.monitor import Alert, Status
-from rocstream.monitor.alerts.judging import active_rules, stored_alerts
+from rocstream.monitor import Status
+from rocstream.monitor.alerts.alert import alert_of
+from rocstream.monitor.alerts.judging import active_rules
 from rocstream.monitor.calendar import DAY, spelt
 from rocstream.monitor.history import at_threshold, window_table
-from rocstream.monitor.reference import Reference
+from rocstream.monitor.reference import Reference, References
 from rocstream.monitor.settings import Settings
 from rocstream.monitor.status import status_of
+from rocstream.monitor.store.alerts import faults
 from rocstream.monitor.store.database import Store
+from rocstream.monitor.store.session import ALL_TIME
 from rocstream.present.plot.canvas import GREY
 from rocstream.present.report.figures import COLORS, Chart, chart
 from rocstream.present.report.page import write_page
@@ -45,8 +48,9 @@ def write_monitor(store: Store, path: str | os.PathLike[str]) -> None:
     """What `Monitor.report` does."""
     settings = store.settings
     with store.reading() as session:
-        status, alerts, starts = status_of(session), stored_alerts(session), session.starts()
-        n_rules, reference = len(active_rules(session)), Reference.load(session)
+        status, starts = status_of(session), session.starts()
+        alerts = [alert_of(fault, settings.calendar) for fault in reversed(faults(session))]
+        n_rules, reference = len(active_rules(session)), References(session).at(ALL_TIME[1])
         step = -(-len(starts) // _MOST_POINTS) or 1
         span = step * settings.window
         drawn = starts[::-step][::-1]
@@ -54,7 +58,7 @@ def write_monitor(store: Store, path: str | os.PathLike[str]) -> None:
         latest = window_table(session, starts[-MOST_ROWS:]).to_pylist()[::-1]
     plotter = _Plotter(table, settings, reference, span)
     opened = [alert for alert in alerts if alert.state == "open"]
-    threshold = settings.options.thresholds[0]
+    threshold = min(settings.options.thresholds, default=0.5)
     write_page(
         path,
         "monitor.html",
@@ -63,9 +67,13 @@ def write_monitor(store: Store, path: str | os.PathLike[str]) -> None:
         freshness=_freshness(status, settings),
         n_rules=n_rules,
         n_open=len(opened),
-        opened=_by_rule(opened),
-        past=_by_rule([alert for alert in alerts if alert.state == "ended"]),
-        problems=[(kind, why) for kind, found in status.problems.items() for why in found.values()],
+        opened=opened,
+        past=[alert for alert in alerts if alert.state == "ended"],
+        problems=[
+            (kind.replace("_", " "), why)
+            for kind, found in status.problems.items()
+            for why in found.values()
+        ],
         span=spelt(span),
         score_charts=list(plotter.charts(_OF_SCORES)),
         label_charts=list(plotter.charts(_OF_LABELS)),
@@ -75,14 +83,6 @@ def write_monitor(store: Store, path: str | os.PathLike[str]) -> None:
         flag_rate=at_threshold("flag_rate", threshold, settings.options),
         most=MOST_ROWS,
     )
-
-
-def _by_rule(alerts: list[Alert]) -> list[list[Alert]]:
-    """Each rule's alerts, with the rule that failed last at the top."""
-    rules: dict[str, list[Alert]] = {}
-    for alert in reversed(alerts):
-        rules.setdefault(alert.rule, []).append(alert)
-    return list(rules.values())
 
 
 def _facts(status: Status, settings: Settings, reference: Reference | None) -> dict[str, str]:

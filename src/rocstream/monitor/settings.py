@@ -1,6 +1,6 @@
 """What a store is made with, and must be opened with."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any
@@ -9,7 +9,8 @@ from rocstream.errors import InputError, choose, quote
 from rocstream.forks import cached_property
 from rocstream.monitor.calendar import DAY, Calendar, seconds, spelt
 from rocstream.monitor.intake.times import TICKS
-from rocstream.options import Keywords, Options
+from rocstream.options import Keywords, Options, one_or_many
+from rocstream.sources.conditions import Condition
 
 MAX_THRESHOLDS = 100
 _JOIN_FOR = 180 * DAY
@@ -22,7 +23,14 @@ _OWN = {
     "negative_after": None,
     "join_for": None,
     "delay": None,
+    "label_time": None,
+    "filter": None,
+    "unlabelled_if": None,
 }
+# Stored windows cannot be converted to other values of these.
+_FIXED = ("window", "timezone", "by", "logits", "lower_is_positive", "positive")
+# These columns can be renamed, but neither added nor taken away.
+_RENAMED_ONLY = ("id", "weight", "count")
 
 
 class MonitorKeywords(Keywords, total=False):
@@ -36,6 +44,9 @@ class MonitorKeywords(Keywords, total=False):
     negative_after: str | timedelta | None
     join_for: str | timedelta | None
     delay: str | timedelta | None
+    label_time: str | None
+    filter: str | Sequence[str] | None
+    unlabelled_if: str | Sequence[str] | None
 
 
 @dataclass(frozen=True)
@@ -51,6 +62,9 @@ class Settings:
     negative_after: int | None
     join_for: int
     delay: int
+    label_time: str | None
+    filter: tuple[str, ...]
+    unlabelled_if: tuple[str, ...]
 
     @classmethod
     def parse(cls, keywords: Mapping[str, Any]) -> "Settings":
@@ -61,7 +75,8 @@ class Settings:
             for name, default in _OWN.items()
         }
         options = Options.parse({k: v for k, v in keywords.items() if k not in _OWN})
-        if options.expressions or not all(isinstance(own[c] or "", str) for c in ("time", "id")):
+        columns = (own[name] for name in ("time", "id", "label_time"))
+        if options.expressions or not all(isinstance(column, str | None) for column in columns):
             raise InputError("A monitor stores its settings, so columns must be given by name.")
         if options.exact or options.edges:
             raise InputError(
@@ -72,6 +87,10 @@ class Settings:
             raise InputError(f"A monitor follows at most {MAX_THRESHOLDS} thresholds. Pass fewer.")
         if own["time_unit"] is not None:
             choose("time_unit", own["time_unit"], TICKS)
+        if own["label_time"] and not own["id"]:
+            raise InputError('label_time is for labels that join by id. Pass one, as in id="txn".')
+        for name in ("filter", "unlabelled_if"):
+            own[name] = tuple(_condition(name, text) for text in one_or_many(own[name]))
         for name in ("window", "negative_after", "join_for", "delay"):
             if own[name] is not None:
                 own[name] = seconds(name, own[name], int(name == "window"))
@@ -97,21 +116,52 @@ class Settings:
         own = {name: getattr(self, name) for name in _OWN}
         return options | {k: spelt(v) if isinstance(v, int) else v for k, v in own.items()}
 
-    def confirm(self, keywords: Mapping[str, Any], store: str) -> None:
-        """Refuse keywords that differ from these settings. Those left out agree."""
+    def differences(self, keywords: Mapping[str, Any]) -> dict[str, tuple[Any, Any]]:
+        """For each of the keywords that differs from these settings, both values."""
         mine = self.keywords()
         # Without the stored join_for, a longer negative_after is reported as the difference it is.
         asked = Settings.parse(mine | {"join_for": None} | dict(keywords))
         theirs = asked.keywords()
         if asked.options.thresholds == self.options.thresholds:
             theirs["thresholds"] = mine["thresholds"]
-        differences = [
-            f"{name} is {quote(mine[name])} there, not {quote(theirs[name])}"
-            for name in keywords
-            if mine[name] != theirs[name]
-        ]
-        if differences:
+        return {name: (mine[name], theirs[name]) for name in keywords if mine[name] != theirs[name]}
+
+    def confirm(self, keywords: Mapping[str, Any], store: str) -> None:
+        """Refuse keywords that differ from these settings. Those left out agree."""
+        if differences := self.differences(keywords):
+            told = (f"{k} is {quote(a)} there, not {quote(b)}" for k, (a, b) in differences.items())
+            alterable = not _fixed(differences)
             raise InputError(
-                f"{store} was made with other settings: {'; '.join(differences)}. "
-                "Leave them out to use the stored ones, or start another store."
+                f"{store} was made with other settings: {'; '.join(told)}. Leave them out to use "
+                f"the stored ones, or {'alter them' if alterable else 'start another store'}.",
+                **({"alter": True} if alterable else {}),
             )
+
+    def altered(self, keywords: Mapping[str, Any]) -> "Settings":
+        if fixed := _fixed(self.differences(keywords)):
+            raise InputError(
+                f"{' and '.join(fixed)} cannot be changed without the old rows. Start another "
+                "store, and read the scores into it."
+            )
+        wanted = self.keywords() | dict(keywords)
+        if "join_for" not in keywords:
+            least = Settings.parse(wanted | {"join_for": None}).negative_after or 0
+            wanted["join_for"] = spelt(self.join_for if self.join_for >= least else 2 * least)
+        return Settings.parse(wanted)
+
+
+def _fixed(differences: Mapping[str, tuple[Any, Any]]) -> list[str]:
+    return [
+        name
+        for name, values in differences.items()
+        if name in _FIXED or (name in _RENAMED_ONLY and None in values)
+    ]
+
+
+def _condition(name: str, text: Any) -> str:
+    if not isinstance(text, str):
+        raise InputError(
+            f'A monitor stores its settings, so {name} must be text such as "country == DE".'
+        )
+    Condition.parse(text)
+    return text

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from datetime import datetime
 
+from rocstream.monitor.intake.update import PROBLEMS
 from rocstream.monitor.store.kept import KeptRows
 from rocstream.monitor.store.session import Session
 
@@ -26,7 +27,7 @@ class Status:
     labels_arrived: datetime | None
     n_waiting_labels: int  # that have not found their row yet
     n_expired_labels: int  # that never found it
-    # By "waiting", "failed" or "changed", the files of the latest updates, each with its reason.
+    # By their field in an `Update`, the files of the latest updates, each with its reason.
     problems: dict[str, dict[str, str]]
 
 
@@ -35,7 +36,7 @@ def status_of(session: Session) -> Status:
         moment = session.fact(name)
         return None if moment is None else session.settings.calendar.to_datetime(moment)
 
-    volumes = [volume for _, volume, _ in session.volumes()]
+    volumes = [record.volume for record in session.records()]
     scores, labels = (session.fact(f"{feed}_problems", {}) for feed in ("scores", "labels"))
     return Status(
         len(volumes),
@@ -43,7 +44,7 @@ def status_of(session: Session) -> Status:
         when("newest"),
         when("scores_arrived"),
         when("labels_arrived"),
-        KeptRows(session).count_early_labels(),
+        KeptRows(session).count_waiting_labels(),
         session.fact("n_expired_labels", 0),
-        {k: scores.get(k, {}) | labels.get(k, {}) for k in ("waiting", "failed", "changed")},
+        {k: scores.get(k, {}) | labels.get(k, {}) for k in PROBLEMS},
     )

@@ -63,8 +63,7 @@ class Logs:
                 kind = {"_": "Delta", "m": "Iceberg", ".": "Hudi"}[mark[0]]
                 raise InputError(
                     f"{folder} is a table in {kind}'s format, whose folders keep deleted rows. "
-                    f"Pass its live rows, as in {_ADVICE[kind]}. A monitor of them needs an id "
-                    "column, unless it gets each row only once."
+                    f"Pass its live rows, as in {_ADVICE[kind]}."
                 )
 
     def live(self, files: list[Any]) -> list[Any]:

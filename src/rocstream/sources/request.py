@@ -1,18 +1,18 @@
 """What a job asks of its source, and how that is picked out of each batch."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from rocstream.columns.batch import Batch, RowLocation, by_role
-from rocstream.columns.buffers import compute, plain, values, wrap
+from rocstream.columns.buffers import compute, filterable, wrap
 from rocstream.errors import InputError, quote
 from rocstream.options import ROLES, Options, TextOptions, is_expression
 from rocstream.sources import names as naming
-from rocstream.sources.conditions import Condition
+from rocstream.sources.conditions import Condition, TextCondition
 from rocstream.sources.expression_text import mentioned, tests_for_nan
 from rocstream.sources.expressions import Formula
 
@@ -25,7 +25,7 @@ EXPRESSION, ROW_COUNT = "an expression", "the row count"
 
 @dataclass(eq=False)
 class Request:
-    """Column names or expressions by role, and the filters that rows must pass.
+    """Column names, expressions or conditions by role, and the filters that rows must pass.
 
     A role may carry a suffix, as in "score:new". Scores, weights and counts are numbers, and
     labels and slice keys have few distinct values. Any other role comes as the source has it.
@@ -50,7 +50,8 @@ class Request:
     def named(self) -> list[tuple[str, str]]:
         """Each column that is asked for by name, with its use."""
         roles = [(c, role.partition(":")[0]) for role, c in self.columns.items() if type(c) is str]
-        return roles + [(f.column, "the filter") for f in self.filters if type(f) is Condition]
+        parts = (*self.columns.values(), *self.filters)
+        return roles + [(part.column, "the filter") for part in parts if type(part) is Condition]
 
     def mentioned(self, names: Sequence[str]) -> list[str]:
         """The columns that expressions refer to."""
@@ -133,8 +134,11 @@ class _Plan:
         self.untyped = untyped
         loose = schema.names if untyped else keys
         self._filters = [_formula(part, schema, origin, loose) for part in request.filters]
-        self._columns: dict[str, Formula | tuple[str, ...]] = {}
+        self._columns: dict[str, Formula | TextCondition | tuple[str, ...]] = {}
         for role, column in request.columns.items():
+            if isinstance(column, Condition):
+                self._columns[role] = column.bound(schema, origin)
+                continue
             if isinstance(column, str):
                 path = naming.find_path(column, schema, origin, role.partition(":")[0])
                 if not pa.types.is_run_end_encoded(schema.field(path[0]).type):
@@ -148,7 +152,7 @@ class _Plan:
             batch, location = _filtered(batch, formula(batch, location, decimal), location)
         columns = {}
         for role, column in self._columns.items():
-            if isinstance(column, Formula):
+            if not isinstance(column, tuple):
                 columns[role] = column(batch, location, decimal)
             elif len(column) == 1:
                 columns[role] = batch.column(column[0])
@@ -176,18 +180,9 @@ def _filtered(
         raise InputError(f"filter must be true or false for each row, but it gives {mask.type}.")
     if mask.true_count == len(mask):
         return batch, location
-
-    def position(row: int) -> int:
-        before = int(values(compute().indices_nonzero(mask))[row])
-        return before if location.positions is None else location.positions(before)
-
-    columns = [_filterable(column) for column in batch.columns]
+    columns = [filterable(column) for column in batch.columns]
     kept = pa.RecordBatch.from_arrays(columns, batch.schema.names).filter(mask)
-    return kept, replace(location, positions=position)
-
-
-def _filterable(column: pa.Array) -> pa.Array:
-    return column if isinstance(column, pa.DictionaryArray) else plain(column)
+    return kept, location.where(mask)
 
 
 def _filters(given: Any) -> tuple[Any, ...]:

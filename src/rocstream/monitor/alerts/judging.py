@@ -1,149 +1,157 @@
-"""Judges the windows that have changed, and keeps each alert so that it fires only once."""
+"""Judges each rule from the first window that has changed, closed or matured since."""
 
-import math
-from collections.abc import Iterator
-from dataclasses import dataclass
-from datetime import datetime
-from typing import Literal
+from collections.abc import Iterator, Sequence
+from functools import cache
 
-from rocstream.gates import Outcome, Rule
-from rocstream.metrics.estimate import Estimate
-from rocstream.monitor.alerts.rules import MISSING, Case, default_rules
-from rocstream.monitor.calendar import now
-from rocstream.monitor.reference import Reference
-from rocstream.monitor.store import alerts
-from rocstream.monitor.store.session import ALL_TIME, Session
+from rocstream.gates import Rule
+from rocstream.monitor import clock
+from rocstream.monitor.alerts import label_arrivals
+from rocstream.monitor.alerts.changes import RULES_ON_LABELS, DefaultRule, rules_on_scores
+from rocstream.monitor.alerts.own_rules import OwnRule
+from rocstream.monitor.alerts.pools import Pools, steps_of
+from rocstream.monitor.alerts.rules import MISSING, needs_labels, needs_reference
+from rocstream.monitor.alerts.seasons import VOLUME_RULE, Seasons
+from rocstream.monitor.alerts.tallies import Baseline
+from rocstream.monitor.alerts.tracking import Tracker
+from rocstream.monitor.calendar import HOUR, now
+from rocstream.monitor.reference import Period, References
+from rocstream.monitor.store.alerts import faults, put_fault
+from rocstream.monitor.store.notes import forget_rules, judged_until, mark_judged
+from rocstream.monitor.store.session import Session
+from rocstream.monitor.store.spans import spans
 
-# The windows whose volumes say what is usual: a week of hourly ones.
-_EARLIER_WINDOWS = 168
-
-
-@dataclass(frozen=True)
-class Alert:
-    """A rule that failed on a window.
-
-    It is "open" until the rule holds on a later window, and then "ended". It is "withdrawn" if
-    late rows or labels have cleared its own window.
-
-    >>> import tempfile, rocstream as rs
-    >>> with tempfile.TemporaryDirectory() as folder:
-    ...     monitor = rs.Monitor(f"{folder}/m.db")
-    ...     monitor.set_rules("mean_score <= 0.5")
-    ...     _ = monitor.update({"time": ["2026-03-01 09:59"], "score": [0.7]})
-    ...     print(monitor.alerts()[0])
-    2026-03-01 09:00 UTC  mean_score <= 0.5: the value is 0.7
-    """
-
-    start: datetime  # of the window
-    rule: str
-    value: float  # what was compared with the rule's limit
-    message: str
-    fired: datetime
-    state: Literal["open", "ended", "withdrawn"]
-
-    def __str__(self) -> str:
-        return f"{self.start:%Y-%m-%d %H:%M %Z}  {self.message}"
+# The default rules are judged in three groups, under these names.
+_DEFAULTS = _SCORES, _LABELS, _ARRIVALS = "scores", "labels", "arrivals"
+# So many steps, times slices, are judged at one go.
+_AT_ONCE = 20_000
 
 
-def stored_alerts(session: Session, *, untold: bool = False) -> list[Alert]:
-    rules, passed = {rule.text for rule in active_rules(session)}, session.fact("passed", {})
-    when = session.settings.calendar.to_datetime
-    return [
-        Alert(
-            when(start),
-            rule,
-            math.nan if value is None else value,
-            message,
-            when(fired),
-            "withdrawn"
-            if withdrawn
-            else "open"
-            if rule in rules and passed.get(rule, start) <= start
-            else "ended",
-        )
-        for start, rule, value, message, fired, withdrawn in alerts.records(session, untold=untold)
-    ]
-
-
-def take_untold(session: Session) -> list[Alert]:
-    """The alerts that no check has returned. Looking at alerts must not rob a job of its own."""
-    untold = stored_alerts(session, untold=True)
-    alerts.mark_told(session)
-    return untold
+def active_rules(session: Session) -> list[str]:
+    own: list[str] = session.fact("rules", [])
+    if not _uses_defaults(session):
+        return own
+    rules = [*rules_on_scores(session.settings.options.thresholds), *RULES_ON_LABELS]
+    return [VOLUME_RULE, label_arrivals.RULE, *(rule.name for rule in rules), *own]
 
 
 def judge(session: Session) -> None:
-    """Fire what is due."""
-    rules = active_rules(session)
-    passed: dict[str, int] = session.fact("passed", {})
-    known = {(start, rule) for start, rule, *_ in alerts.records(session)}
-    for start, rule, outcomes in _verdicts(session, rules):
-        failures = [outcome for outcome in outcomes if not outcome.passed]
-        if not failures:
-            passed[rule.text] = max(start, passed.get(rule.text, start))
-        if (start, rule.text) in known:
-            alerts.set_withdrawn(session, start, rule.text, not failures)
-        elif failures:
-            first, more = failures[0], len(failures) - 1
-            message = f"{rule.text}: {first.reason}" if first.reason else str(first)
-            message += f", and {more} more" * (more > 0)
-            alerts.add(session, start, rule.text, first.value, message, now())
-    if passed != session.fact("passed", {}):
-        session.set_fact("passed", passed)
-
-
-def active_rules(session: Session) -> list[Rule]:
-    texts = session.fact("rules", [])
-    if session.fact("use_defaults", True):
-        texts = [*session.fact("default_rules", []), *texts]
-    return [Rule.parse(text) for text in dict.fromkeys(texts)]
-
-
-def note_default_rules(session: Session) -> None:
-    reference = Reference.load(session)
-    assert reference is not None
-    session.set_fact("default_rules", default_rules(session.settings.options, reference))
-
-
-def _verdicts(session: Session, rules: list[Rule]) -> Iterator[tuple[int, Rule, list[Outcome]]]:
-    """The outcomes of each rule on each window that has changed, closed or matured."""
-    settings, windows = session.settings, session.volumes()
-    if not (rules and windows):
-        return
-    # While no scores come, event time is taken to run on with the clock on the wall.
-    silence = max(now() - session.fact("scores_arrived"), 0)
-    due = min(session.fact("newest") + silence, now()) - settings.delay
-    for rule in rules:
-        if rule.metric == MISSING:
-            yield from _gaps(session, [start for start, _, _ in windows], due, rule)
-    reference, mature_until = None, session.mature_until
-    for i, (start, _, judged) in enumerate(windows):
-        end = settings.calendar.end_of(start)
-        # The last row of a window comes a little before its end.
-        closed = due >= end - (end - start) // 10
-        if judged == (stage := closed + 2 * (end <= mature_until)):
-            continue
-        reference = reference or Reference.load(session)
-        earlier = [volume for _, volume, _ in windows[max(i - _EARLIER_WINDOWS, 0) : i]]
-        case = Case(*session.window(start), closed, earlier, reference)
-        for rule in rules:
-            if rule.metric != MISSING and (outcomes := case.judge(rule)):
-                yield start, rule, outcomes
-        session.mark_judged(start, stage)
-
-
-def _gaps(
-    session: Session, starts: list[int], due: int, rule: Rule
-) -> Iterator[tuple[int, Rule, list[Outcome]]]:
-    """A run of windows without rows is judged as one, at its first."""
-    calendar, present = session.settings.calendar, set(starts)
-    standing = (
-        start for start, text, *_, gone in alerts.records(session) if text == rule.text and not gone
+    """Open, end and withdraw alerts as is due."""
+    if (origin := clock.first_window(session)) is not None and session.fact("newest") is not None:
+        _Judge(session, origin).run()
+    active = active_rules(session)
+    for fault in faults(session):
+        if fault.end is None and fault.rule not in active:
+            fault.end = fault.cleared = max(session.clock, fault.found)
+            put_fault(session, fault)
+    forget_rules(
+        session, judged_until(session).keys() - {*active, *_DEFAULTS * _uses_defaults(session)}
     )
-    filled = present.intersection(standing)
-    for start in (*filled, *[start for start in starts if start <= due][-1:]):
-        yield start, rule, [rule.judge(Estimate(0))]
-    over = calendar.start_of(due)
-    for start, following in zip(starts, [*starts[1:], ALL_TIME[1]], strict=True):
-        if (first := calendar.end_of(start)) < (stop := min(following, over)):
-            yield first, rule, [rule.judge(Estimate(round((stop - first) / calendar.length)))]
+
+
+def _uses_defaults(session: Session) -> bool:
+    return bool(session.fact("use_defaults", True) and spans(session))
+
+
+class _Judge:
+    def __init__(self, session: Session, origin: int) -> None:
+        self._session, self._origin, self._references = session, origin, References(session)
+        for period in self._references:
+            period.save()
+        self._until, self._stored = judged_until(session), faults(session)
+        self._trackers: dict[str, Tracker] = {}
+        self._steps, self._clock = steps_of(session.settings.calendar), session.clock
+        self._complete_until, self._immature = (
+            clock.complete_until(session),
+            session.first_immature(),
+        )
+        self._baseline = cache(lambda period: Baseline(period.reference, session.settings.options))
+
+    def run(self) -> None:
+        session = self._session
+        if _uses_defaults(session):
+            self._judge_arrivals()
+            self._judge_defaults(rules_on_scores(session.settings.options.thresholds), labels=False)
+            self._judge_defaults(RULES_ON_LABELS, labels=True)
+        for text in dict.fromkeys(session.fact("rules", [])):
+            self._judge_own(Rule.parse(text))
+        for tracker in self._trackers.values():
+            tracker.save(session)
+
+    def _tracker(self, rule: str, first: int, causes: Sequence[str] = (), lag: int = 0) -> Tracker:
+        found = [self._trackers[cause].faults for cause in causes]
+        self._trackers[rule] = tracker = Tracker(rule, self._stored, first, found, lag)
+        return tracker
+
+    def _mark(self, name: str, until: int, trackers: Sequence[Tracker], *, labels: bool) -> None:
+        until = int(min(until, *(tracker.resume_by for tracker in trackers)))
+        mark_judged(self._session, name, until, needs_labels=labels)
+
+    def _judge_arrivals(self) -> None:
+        first = min(self._until.get(_ARRIVALS, self._origin), until := self._clock - HOUR)
+        tracker = self._tracker(label_arrivals.RULE, first)
+        tracker.scan(label_arrivals.evidence(self._session, first))
+        self._mark(_ARRIVALS, until, [tracker], labels=False)
+
+    def _judge_defaults(self, rules: list[DefaultRule], *, labels: bool) -> None:
+        steps, name = self._steps, _LABELS if labels else _SCORES
+        stop = steps.end_of(steps.start_of(self._clock))
+        if labels:
+            stop = steps.start_of(min(stop, self._immature))
+            until = steps.start_of(min(stop, self._clock))
+        else:
+            until = steps.start_of(self._complete_until)
+            stop = max(stop, steps.end_of(until))
+        first = steps.start_of(max(min(self._until.get(name, self._origin), until), self._origin))
+        lag = self._session.settings.negative_after or 0 if labels else 0
+        trackers = [self._tracker(rule.name, first, rule.causes, lag) for rule in rules]
+        volume = [] if labels else [self._tracker(VOLUME_RULE, first)]
+        for period in self._references:
+            for tracker in trackers:
+                tracker.end_all(period.start)
+            for seasons in self._seasons(
+                period, max(first, period.start), min(stop, period.stop), labels
+            ):
+                baseline = seasons.pools.baseline
+                for tracker in volume:
+                    tracker.scan(seasons.volume_evidence())
+                for rule, tracker in zip(rules, trackers, strict=True):
+                    if rule.applies(baseline):
+                        tracker.scan(seasons.evidence(rule))
+        self._mark(name, until, trackers + volume, labels=labels)
+
+    def _seasons(self, period: Period, first: int, stop: int, labels: bool) -> Iterator[Seasons]:
+        starts = [start for start in self._steps.starts(first, stop) if start >= first]
+        if not starts:
+            return
+        session, baseline = self._session, self._baseline(period)
+        size = min(_AT_ONCE // len(baseline.keys), 2000)
+        for place in range(0, len(starts), size):
+            span = starts[place], starts[place : place + size][-1] + 1
+            pools = Pools(session, period, baseline, span, self._origin, labels=labels)
+            moments, (low, high) = pools.starts[pools.judged, None], period.windows
+            exempt = (moments >= low) & (moments < high) & (pools.is_slice | (not period.is_given))
+            holds_from = int(pools.starts.searchsorted(period.start))
+            how = holds_from, exempt, self._complete_until, self._clock
+            yield Seasons(pools, session.settings.options, *how)
+
+    def _judge_own(self, rule: Rule) -> None:
+        session, calendar = self._session, self._session.settings.calendar
+        # While no scores come, event time is taken to run on with the clock on the wall.
+        due = min(self._clock + clock.silence(session), now()) - session.settings.delay
+        own = OwnRule(session, rule, self._references, self._origin, due)
+        stop = calendar.end_of(calendar.start_of(self._clock))
+        stop = min(stop, self._immature) if needs_labels(rule) else stop
+        until = calendar.start_of(min(stop, due, self._clock))
+        first = max(min(self._until.get(rule.text, self._origin), until), self._origin)
+        if rule.metric == MISSING:  # a gap is judged from the window before it
+            first = max([self._origin, *(r.start for r in session.records(stop=first, most=-1))])
+        tracker = self._tracker(rule.text, first)
+        changes = [period.start for period in self._references] if needs_reference(rule) else []
+        starts = session.starts(first, stop)
+        cuts = sorted({first, stop, *starts[::1000], *changes})
+        for low, high in zip(cuts, [*cuts[1:], stop], strict=True):
+            if low in changes:
+                tracker.end_all(low)
+            if first <= low < stop:
+                tracker.scan(own.evidence(low, high))
+        self._mark(rule.text, until, [tracker], labels=needs_labels(rule))

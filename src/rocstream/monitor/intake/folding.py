@@ -10,9 +10,9 @@ from rocstream.accumulate.sliced import SliceAccumulator
 from rocstream.columns import buffers
 from rocstream.columns.rows import Rows
 from rocstream.kernels.jit import Array
-from rocstream.kernels.layout import DROPPED, POSITIVE
-from rocstream.monitor.intake.times import Placed
-from rocstream.monitor.window import Window, window_bins
+from rocstream.kernels.layout import DROPPED, POSITIVE, UNLABELLED
+from rocstream.monitor.intake.scores import Scored
+from rocstream.monitor.window import EXCLUDED, Window, window_bins
 from rocstream.options import Options
 from rocstream.state.slices import Slices, check_slice_count
 from rocstream.state.state import State
@@ -27,34 +27,46 @@ class WindowAccumulator:
     """One thread's running windows."""
 
     def __init__(self, options: Options) -> None:
-        self._options = options
-        self._labelled, self._pending = _StateAccumulator(options), _StateAccumulator(options)
+        self._options, self._starts, self._n_rows = options, set[int](), 0
+        self._bins_a_window = 0
+        self._labelled, self._pending, self._excluded = (_StateAccumulator(options) for _ in "123")
 
-    def add(self, rows: Rows, labels: Array | None, placed: Placed) -> None:
-        """Add rows that were checked without their labels, and the class of each label."""
-        starts, codes = placed.starts, placed.codes
-        if rows.complete and labels is None:
-            self._pending.add(rows, starts, codes)
-        elif rows.complete and labels is not None and labels.max(initial=0) <= POSITIVE:
+    @property
+    def most_bins(self) -> int:
+        """A bound on what its result would hold."""
+        return min(
+            self._n_rows * (1 + bool(self._options.by)), len(self._starts) * self._bins_a_window
+        )
+
+    def add(self, scored: Scored) -> None:
+        rows, labels, (starts, codes) = scored
+        self._starts.update(starts)
+        self._n_rows += len(rows)
+        bins = window_bins(self._options) + len(rows.keys) * self._options.max_slice_bins
+        self._bins_a_window = max(self._bins_a_window, bins)
+        highest = labels.max(initial=0)
+        if rows.complete and highest <= POSITIVE:
             self._labelled.add(replace(rows, classes=labels), starts, codes)
+        elif rows.complete and highest == UNLABELLED == labels.min():
+            self._pending.add(rows, starts, codes)
         else:
-            known = np.zeros(len(rows), bool) if labels is None else labels <= POSITIVE
             dropped = rows.classes == DROPPED
             positive = (labels == POSITIVE) & ~dropped
             rows = replace(rows, classes=rows.classes + positive.view(np.uint8))
             for accumulator, kept in (
-                (self._labelled, known | dropped),
-                (self._pending, ~(known | dropped)),
+                (self._labelled, (labels <= POSITIVE) | dropped),
+                (self._pending, (labels == UNLABELLED) & ~dropped),
+                (self._excluded, (labels == EXCLUDED) & ~dropped),
             ):
                 index = np.flatnonzero(kept)
                 accumulator.add(rows.take(index), starts, None if codes is None else codes[index])
 
     def result(self) -> dict[int, Window]:
-        labelled, pending = self._labelled.result(), self._pending.result()
+        states = [each.result() for each in (self._labelled, self._pending, self._excluded)]
         empty = State.empty(self._options)
         return {
-            start: Window(labelled.get(start, empty), pending.get(start, empty))
-            for start in labelled.keys() | pending.keys()
+            start: Window(*(found.get(start, empty) for found in states))
+            for start in set().union(*states)
         }
 
 

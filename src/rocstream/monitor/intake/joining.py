@@ -4,9 +4,10 @@ A histogram cannot give a row back, so a window whose labels changed is folded a
 """
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
-from itertools import pairwise
+from itertools import compress, pairwise
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -14,34 +15,51 @@ import pyarrow as pa
 from rocstream.columns import buffers
 from rocstream.columns.batch import Batch
 from rocstream.columns.classes import LabelReader
+from rocstream.columns.ids import Id, id_values, respelt
 from rocstream.kernels.jit import Array
 from rocstream.kernels.layout import POSITIVE, UNLABELLED
 from rocstream.monitor.calendar import now
 from rocstream.monitor.intake.folding import WindowAccumulator
-from rocstream.monitor.intake.ids import id_column, id_values
-from rocstream.monitor.intake.scores import ScoreChecker, Scored, without
+from rocstream.monitor.intake.scores import ScoreChecker, Scored, kept_columns
+from rocstream.monitor.intake.sketching import SliceHasher
 from rocstream.monitor.intake.times import Placed
-from rocstream.monitor.store.kept import Id, KeptRows
+from rocstream.monitor.store.kept import INHERITED, MATCHED, WAITING, Chunk, KeptRows
 from rocstream.monitor.store.session import Session
-from rocstream.monitor.window import Window
+from rocstream.monitor.store.sources import UNRECORDED
+from rocstream.monitor.window import EXCLUDED, Window
 
-# In a chunk's labels, the mark of a row whose id had been seen before.
-_REPEAT = 255
+# In a chunk's labels, the bit of a row that does not count, since another has its id and slice.
+_REPEAT = 128
+_OUTDATED = 255  # and this one never will
+# Of a batch's repeats, this many are looked up to see whether their scores agree.
+_COMPARED = 24
+
+
+class _Keys(NamedTuple):
+    """Some rows of a chunk."""
+
+    places: Array
+    ids: list[Id]
+    slices: Array | None
 
 
 class Joiner:
     """The joins of one transaction. `finish` brings the windows up to date with them."""
 
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: Session, source: int = UNRECORDED) -> None:
+        settings = session.settings
         self.counts = Counter[str]()
-        self._session, self._kept = session, KeptRows(session)
-        self._relabelled: set[int] = set()
+        # By the source that had the id first, about how many repeats have another score.
+        self.conflicts = Counter[int]()
+        self._session, self._kept, self._source = session, KeptRows(session), source
+        self._checker = ScoreChecker(settings, LabelReader(settings.options))
+        self._slices, self._first_row = SliceHasher(), session.fact("next_row", 0)
+        self._n_own_conflicts = 0
+        self._relabelled, self._rescored = set[int](), set[int]()
 
-    def admit(self, batch: Batch, scored: Scored) -> Scored:
+    def admit(self, batch: Batch, scored: Scored, ids: pa.Array, slices: Array | None) -> Scored:
         """Keep a batch's rows, and return those that are new, with any labels that came early."""
-        rows, labels, placed = scored
-        column, size = self._ids(batch), len(rows)
-        labels = np.full(size, UNLABELLED, np.uint8) if labels is None else labels.copy()
+        placed, size = scored.placed, len(batch)
         codes = np.zeros(size, np.int32) if placed.codes is None else placed.codes
         first = self._session.fact("next_row", 0)
         self._session.set_fact("next_row", first + size)
@@ -49,52 +67,97 @@ class Joiner:
         numbers[by_window] = np.arange(first, first + size)
 
         # In the order of the index, each of its pages is visited once.
-        by_id = buffers.values(buffers.compute().array_sort_indices(column)).view(np.int64)
-        ids = id_values(column.take(buffers.wrap(by_id)))
-        if self._kept.number_new(ids, numbers[by_id].tolist()) < size:
-            kept = np.empty(size, np.int64)
-            kept[by_id] = self._numbers(ids)
-        else:
-            kept = numbers
-        new = kept == numbers
-        if early := self._kept.take_early_labels(ids):
-            own = labels[by_id].tolist()
-            labels[by_id] = [early.get(each, label) for each, label in zip(ids, own, strict=True)]
-        self._write_chunks(batch, column, np.where(new, labels, _REPEAT), placed, by_window, first)
+        by_id = buffers.values(buffers.compute().array_sort_indices(ids)).view(np.int64)
+        values = id_values(ids.take(buffers.wrap(by_id)))
+        keys = _Keys(by_id, values, None if slices is None else slices[by_id])
+        holders, labels = numbers.copy(), scored.labels.copy()
+        holders[by_id], labels[by_id] = self._claim(keys, numbers[by_id], labels[by_id])
+        new = holders == numbers
+        stored = replace(batch, columns=kept_columns(batch) | {"id": ids})
+        self._write_chunks(stored, labels, placed, by_window, first)
+        scored = scored._replace(labels=labels)
         if new.all():
-            return Scored(rows, labels, placed)
+            return scored
         self.counts["n_repeated"] += size - int(new.sum())
+        self._compare(holders[~new], scored.rows.scores[~new])
         # A repeat may bring the label that the row lacked, but a retry must not undo a later one.
-        self._relabel(kept[~new], labels[~new], overrule=False)
-        return Scored(rows[new], labels[new], placed._replace(codes=codes[new]))
+        self._relabel(holders[~new], labels[~new] - _REPEAT, overrule=False)
+        return scored.where(new)
 
-    def add_labels(self, batch: Batch, labels: Array) -> None:
-        given = np.flatnonzero(labels <= POSITIVE)
-        ids = id_values(self._ids(batch).take(buffers.wrap(given)))
-        latest = dict(zip(ids, labels[given].tolist(), strict=True))
-        ids, labels = list(latest), np.array(list(latest.values()), np.uint8)
-        numbers = self._numbers(ids)
-        found = numbers >= 0
-        self._relabel(numbers[found], labels[found], overrule=True)
-        arrived, early = now(), (ids[i] for i in np.flatnonzero(~found).tolist())
-        self._kept.add_early_labels((i, latest[i], arrived) for i in early)
-        matched = int(found.sum())
+    def add_labels(self, ids: list[Id], labels: list[int], times: list[int] | None) -> None:
+        """Of several for one id, the latest counts: by its time, and then by its place."""
+        order = range(len(ids)) if times is None else np.argsort(times, kind="stable").tolist()
+        latest = {ids[i]: (labels[i], None if times is None else times[i]) for i in order}
+        known = self._kept.labels(list(latest))
+        for id, was in known.items():
+            if (time := latest[id][1]) is not None and was.time is not None and time < was.time:
+                del latest[id]
+        rows = self._kept.rows_of(list(latest))
+        matched = {id for id, _, _ in rows}
+        numbers = np.array([row for _, _, row in rows], np.int64)
+        self._relabel(numbers, np.array([latest[id][0] for id, _, _ in rows], np.uint8))
+        self._kept.put_labels(
+            (id, label, time, MATCHED if id in matched else WAITING)
+            for id, (label, time) in latest.items()
+        )
+        n_new = Counter(id in matched for id in latest.keys() - known.keys())
         self.counts.update(
-            n_labelled=matched, n_unmatched=len(ids) - matched, n_repeated=len(given) - len(ids)
+            n_labelled=len(matched),
+            n_unmatched=len(latest) - len(matched),
+            n_repeated=len(ids) - len(latest),
+            newly_matched=n_new[True],
+            newly_unmatched=n_new[False],
         )
 
-    def finish(self) -> None:
-        settings = self._session.settings
-        checker = ScoreChecker(settings, LabelReader(settings.options))
-        for start in sorted(self._relabelled):
-            accumulator = WindowAccumulator(settings.options)
-            for batch, labels in self._chunks(start):
-                rows, kept = checker.rows(batch), labels != _REPEAT
-                if not kept.all():
-                    rows, labels = rows[kept], labels[kept]
-                accumulator.add(rows, labels, Placed([start], None, start))
-            expired = self._session.load("expired", start) or Window.empty(settings.options)
-            self._session.replace_window(start, expired.merged(accumulator.result()[start]))
+    def remove(self, start: int, sources: Collection[int]) -> None:
+        """Take these sources' rows out of a window. Their labels wait for other rows."""
+        for chunk in self._kept.chunks_in(start):
+            if chunk.source in sources:
+                self._let_go(chunk, chunk.labels < _REPEAT)
+                self._kept.delete(chunk)
+        self._rescored.add(start)
+
+    def overrule(self, starts: Collection[int], going: Collection[tuple[int, int]]) -> None:
+        """Have this transaction's repeats in these windows take the place of the earlier rows.
+
+        The parts that are `going`, each a window and a source, need no such care.
+        """
+        for own in (c for s in starts for c in self._kept.chunks_in(s) if self._is_own(c)):
+            keys = self._keys(own, own.labels >= _REPEAT)
+            holders = self._kept.numbers(keys.ids, keys.slices)
+            holders = np.unique(holders[(holders >= 0) & (holders < self._first_row)])
+            for chunk, places, _ in self._by_chunk(holders):
+                if (chunk.start, chunk.source) in going:
+                    continue
+                outdated = np.zeros(len(chunk.labels), bool)
+                outdated[places] = True
+                self._let_go(chunk, outdated)
+                self._kept.relabel(
+                    chunk, np.where(outdated, _OUTDATED, chunk.labels).astype(np.uint8)
+                )
+                self._rescored.add(chunk.start)
+                self.counts["n_replaced"] += len(places)
+        self.conflicts = Counter({self._source: self._n_own_conflicts})
+
+    def finish(self, starts: Collection[int] = ()) -> None:
+        """`starts` are the windows that this transaction has added to."""
+        if self._rescored:
+            for start in sorted(self._rescored | set(starts)):
+                self._count_repeats_set_free(start)
+        for start in sorted(self._relabelled | self._rescored):
+            accumulator = WindowAccumulator(self._session.settings.options)
+            for chunk in self._kept.chunks_in(start):
+                if (counted := chunk.labels < _REPEAT).any():
+                    rows = self._checker.rows(self._kept.rows(chunk))
+                    scored = Scored(rows, chunk.labels, Placed([start], None))
+                    accumulator.add(scored if counted.all() else scored.where(counted))
+            empty = Window.empty(self._session.settings.options)
+            expired = self._session.load("expired", start) or empty
+            window = expired.merged(accumulator.result().get(start, empty))
+            if start in self._rescored:
+                self._session.replace_window(start, window)
+            else:
+                self._session.relabel_window(start, window)
 
     def expire(self) -> None:
         """Let go of what has waited for `join_for`, both in event time and since it arrived."""
@@ -105,54 +168,123 @@ class Joiner:
             self.forget(start)
             if window := session.load("window", start):
                 session.save("expired", start, window)
-        if lost := self._kept.expire_early_labels(arrived):
+        if lost := self._kept.expire_labels(arrived):
             session.set_fact("n_expired_labels", session.fact("n_expired_labels", 0) + lost)
 
-    def forget(self, start: int) -> None:
+    def forget(self, start: int, *, keep_labels: bool = False) -> None:
         """Delete the rows that are kept for a window."""
-        chunks = self._chunks(start)
-        columns = (
-            batch.columns["id"].filter(buffers.wrap(kind != _REPEAT)) for batch, kind in chunks
-        )
-        self._kept.forget(start, map(id_values, columns))
+        for chunk in self._kept.chunks_in(start):
+            keys = self._let_go(chunk, chunk.labels < _REPEAT, keep_labels=keep_labels)
+            if not keep_labels:
+                self._kept.delete_labels(keys.ids)
+            self._kept.delete(chunk)
 
-    def _ids(self, batch: Batch) -> pa.Array:
-        return batch.read("id", self._session.settings.id, id_column)
+    def index_again(self) -> None:
+        """Index all kept rows, and give them the labels that wait under another spelling."""
+        for start in self._session.starts():
+            for chunk in self._kept.chunks_in(start):
+                keys = self._keys(chunk, chunk.labels < _REPEAT)
+                self._kept.number_new(keys.ids, keys.slices, chunk.first + keys.places)
+        if waiting := self._kept.waiting_labels():
+            ids, labels = map(list, zip(*waiting, strict=True))
+            spelt = id_values(respelt(pa.array(list(map(str, ids)), pa.large_string()))[0])
+            found = {id for id, _, _ in self._kept.rows_of(spelt)}
+            moved = [new != old or new in found for new, old in zip(spelt, ids, strict=True)]
+            self._kept.delete_labels(list(compress(ids, moved)))
+            self.add_labels(list(compress(spelt, moved)), list(compress(labels, moved)), None)
 
-    def _numbers(self, ids: list[Id]) -> Array:
-        """The number of each id's row, or -1."""
-        known = self._kept.numbers(ids)
-        return np.array([known.get(each, -1) for each in ids], np.int64)
+    def _claim(self, keys: _Keys, numbers: Array, labels: Array) -> tuple[Array, Array]:
+        """Give rows their ids where those are free. Returns who holds each id, and the labels."""
+        holders = numbers
+        if self._kept.number_new(keys.ids, keys.slices, numbers) < len(numbers):
+            holders = self._kept.numbers(keys.ids, keys.slices)
+        new = holders == numbers
+        ids = keys.ids if new.all() else list(compress(keys.ids, new.tolist()))
+        if known := self._kept.labels(ids):
+            labels = labels.copy()
+            for place in np.flatnonzero(new & (labels != EXCLUDED)).tolist():
+                stored = known.get(keys.ids[place])
+                if stored and (stored.standing != INHERITED or labels[place] == UNLABELLED):
+                    labels[place] = stored.label
+            self._kept.mark_matched([i for i, k in known.items() if 0 < k.standing < INHERITED])
+            self._kept.delete_labels([i for i, k in known.items() if k.standing == INHERITED])
+            n_early = sum(stored.standing == WAITING for stored in known.values())
+            self.counts.update(newly_matched=n_early, newly_unmatched=-n_early)
+        return holders, np.where(new, labels, labels + _REPEAT).astype(np.uint8)
 
-    def _relabel(self, numbers: Array, labels: Array, *, overrule: bool) -> None:
+    def _count_repeats_set_free(self, start: int) -> None:
+        for chunk in reversed(self._kept.chunks_in(start)):  # the newest have the first claim
+            repeats = (chunk.labels >= _REPEAT) & (chunk.labels <= _REPEAT + EXCLUDED)
+            if repeats.any():
+                keys, labels = self._keys(chunk, repeats), chunk.labels.copy()
+                own = labels[keys.places] - _REPEAT
+                labels[keys.places] = self._claim(keys, chunk.first + keys.places, own)[1]
+                if n_freed := int((labels != chunk.labels).sum()):
+                    self._kept.relabel(chunk, labels)
+                    self._rescored.add(start)
+                    if self._is_own(chunk):
+                        self.counts.update(n_added=n_freed, n_repeated=-n_freed)
+
+    def _let_go(self, chunk: Chunk, chosen: Array, *, keep_labels: bool = True) -> _Keys:
+        keys = self._keys(chunk, chosen)
+        self._kept.release(keys.ids, keys.slices)
+        if keep_labels:
+            pairs = zip(keys.ids, chunk.labels[keys.places].tolist(), strict=True)
+            self._kept.bequeath(pair for pair in pairs if pair[1] <= POSITIVE)
+        return keys
+
+    def _keys(self, chunk: Chunk, chosen: Array) -> _Keys:
+        places, batch = np.flatnonzero(chosen), self._kept.rows(chunk)
+        ids = respelt(batch.columns["id"].take(buffers.wrap(places)))[0]
+        sliced = self._session.settings.options.by
+        slices = self._slices.of(self._checker.rows(batch)) if sliced else None
+        return _Keys(places, id_values(ids), None if slices is None else slices[places])
+
+    def _is_own(self, chunk: Chunk) -> bool:
+        return bool(chunk.first >= self._first_row)
+
+    def _compare(self, holders: Array, scores: Array) -> None:
+        step = len(holders) // _COMPARED + 1
+        order = holders[::step].argsort()
+        holders, scores = holders[::step][order], scores[::step][order]
+        for chunk, places, span in self._by_chunk(holders):
+            theirs = self._checker.rows(self._kept.rows(chunk)).scores[places]
+            alike = np.isclose(theirs, scores[span], rtol=1e-4, atol=1e-6, equal_nan=True)
+            self.conflicts[chunk.source] += (n_rows := step * int((~alike).sum()))
+            self._n_own_conflicts += n_rows * self._is_own(chunk)
+
+    def _relabel(self, numbers: Array, labels: Array, *, overrule: bool = True) -> None:
         given = np.flatnonzero(labels <= POSITIVE)
         order = given[numbers[given].argsort(kind="stable")]
-        numbers, labels, done = numbers[order], labels[order], 0
+        labels = labels[order]
+        for chunk, places, span in self._by_chunk(numbers[order]):
+            held = chunk.labels.copy()
+            free = held[places] <= UNLABELLED if overrule else held[places] == UNLABELLED
+            held[places[free]] = labels[span][free]
+            if (held != chunk.labels).any():
+                self._kept.relabel(chunk, held)
+                self._relabelled.add(chunk.start)
+
+    def _by_chunk(self, numbers: Array) -> Iterator[tuple[Chunk, Array, slice]]:
+        """For rising row numbers: each chunk, their places in it, and their span in `numbers`."""
+        done = 0
         while done < len(numbers):
-            first, start, before = self._kept.chunk_with(int(numbers[done]))
-            stop = int(numbers.searchsorted(first + len(before)))
-            held, places = np.frombuffer(before, np.uint8).copy(), numbers[done:stop] - first
-            free = overrule | (held[places] == UNLABELLED)
-            held[places[free]] = labels[done:stop][free]
-            if (after := held.tobytes()) != before:
-                self._kept.relabel_chunk(first, after)
-                self._relabelled.add(start)
+            chunk = self._kept.chunk_with(int(numbers[done]))
+            stop = int(numbers.searchsorted(chunk.first + len(chunk.labels)))
+            yield chunk, numbers[done:stop] - chunk.first, slice(done, stop)
             done = stop
 
     def _write_chunks(
-        self, batch: Batch, ids: pa.Array, labels: Array, placed: Placed, order: Array, first: int
+        self, batch: Batch, labels: Array, placed: Placed, order: Array, first: int
     ) -> None:
-        columns = without(batch.columns, "label", "time") | {"id": ids}
-        taken = {role: buffers.plain(c).take(buffers.wrap(order)) for role, c in columns.items()}
+        index = buffers.wrap(order)
+        taken = {role: buffers.plain(c).take(index) for role, c in batch.columns.items()}
         labels = labels[order]
         sizes = [len(order)] if placed.codes is None else np.bincount(placed.codes)
-        spans, arrived = pairwise([0, *np.cumsum(sizes).tolist()]), now()
+        spans = pairwise([0, *np.cumsum(sizes).tolist()])
         for start, (begin, end) in zip(placed.starts, spans, strict=False):
-            if (labels[begin:end] != _REPEAT).any():
+            own = labels[begin:end]
+            # A recorded source's repeats are kept, since they count once the first rows go.
+            if len(own) and (self._source != UNRECORDED or (own < _REPEAT).any()):
                 rows = replace(batch, columns={role: c[begin:end] for role, c in taken.items()})
-                own = labels[begin:end].tobytes()
-                self._kept.add_chunk(first + begin, start, arrived, own, rows.to_bytes())
-
-    def _chunks(self, start: int) -> Iterator[tuple[Batch, Array]]:
-        for rows, labels in self._kept.chunks(start):
-            yield rows, np.frombuffer(labels, np.uint8)
+                self._kept.add_chunk(Chunk(first + begin, start, self._source, own), rows)

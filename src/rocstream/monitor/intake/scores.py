@@ -5,20 +5,26 @@ from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from typing import Any, NamedTuple, TypeVar
 
+import numpy as np
 import pyarrow as pa
 
+from rocstream.columns import buffers
 from rocstream.columns.batch import Batch, RowLocation
 from rocstream.columns.check import Checker
 from rocstream.columns.classes import LabelReader
 from rocstream.columns.rows import Rows
 from rocstream.forks import cached_property
 from rocstream.kernels.jit import Array
-from rocstream.monitor.intake.times import Placed, place
+from rocstream.kernels.layout import UNLABELLED
+from rocstream.monitor.intake.times import Placed, Times, place, read_times
 from rocstream.monitor.settings import Settings
+from rocstream.monitor.window import EXCLUDED
 from rocstream.sources import names as naming
+from rocstream.sources.conditions import Condition
 from rocstream.sources.request import NO_PARTITION, Partition, Request
 
 T = TypeVar("T")
+_EXCLUDING = "unlabelled_if:"
 
 
 @dataclass(eq=False)
@@ -30,9 +36,12 @@ class ScoreRequest(Request):
 
     @classmethod
     def of_monitor(cls, settings: Settings) -> "ScoreRequest":
-        usual = Request.of(settings.options)
-        extra = {"time": settings.time} | ({"id": settings.id} if settings.id else {})
-        return cls(usual.columns | extra, (), usual.text)
+        usual = Request.of(settings.options, settings.filter)
+        extra: dict[str, Any] = {"time": settings.time}
+        extra |= {"id": settings.id} if settings.id else {}
+        for i, text in enumerate(settings.unlabelled_if):
+            extra[f"{_EXCLUDING}{i}"] = Condition.parse(text)
+        return cls(usual.columns | extra, usual.filters, usual.text)
 
     def select(
         self, names: Sequence[str], origin: str, partition: Partition = NO_PARTITION
@@ -59,18 +68,23 @@ class ScoreRequest(Request):
         if naming.split(label, names)[0]:
             return True
         # Without ids no label can come later, so a near miss is a slip, which selecting reports.
-        others = set(names) - set(self.columns.values())
+        others = set(names) - {name for name, _ in self.named()}
         return "id" not in self.columns and bool(get_close_matches(label, others, cutoff=0.8))
 
     @cached_property
     def _unlabelled(self) -> Request:
-        return Request(without(self.columns, "label"), (), self.text)
+        return Request(without(self.columns, "label"), self.filters, self.text)
 
 
 class Scored(NamedTuple):
     rows: Rows  # all negative, so that a row's score is checked whether or not it has a label
-    labels: Array | None
+    labels: Array
     placed: Placed
+
+    def where(self, kept: Array) -> "Scored":
+        starts, codes = self.placed
+        placed = Placed(starts, None if codes is None else codes[kept])
+        return Scored(self.rows[kept], self.labels[kept], placed)
 
 
 class ScoreChecker:
@@ -83,14 +97,27 @@ class ScoreChecker:
     def rows(self, batch: Batch) -> Rows:
         return self._checker.rows(replace(batch, columns=without(batch.columns, "label")))
 
-    def check(self, batch: Batch) -> Scored:
-        settings, labels = self._settings, None
-        if "label" in batch.columns:
-            labels = batch.read("label", settings.options.label, self._labels.classes)[0]
-        placed = batch.read(
-            "time", settings.time, lambda c: place(c, settings.calendar, settings.time_unit)
+    def times(self, batch: Batch) -> Times:
+        settings = self._settings
+        return batch.read(
+            "time", settings.time, lambda c: read_times(c, settings.calendar, settings.time_unit)
         )
-        return Scored(self.rows(batch), labels, placed)
+
+    def check(self, batch: Batch, times: Times) -> Scored:
+        if "label" in batch.columns:
+            labels = batch.read("label", self._settings.options.label, self._labels.classes)[0]
+        else:
+            labels = np.full(len(batch), UNLABELLED, np.uint8)
+        for role, holds in batch.columns.items():
+            if role.startswith(_EXCLUDING):
+                labels = np.where(buffers.values(holds.fill_null(False)), EXCLUDED, labels)
+        return Scored(self.rows(batch), labels, place(times, self._settings.calendar))
+
+
+def kept_columns(batch: Batch) -> dict[str, pa.Array]:
+    """What a window needs of a row to be folded again, beside its label."""
+    spent = [role for role in batch.columns if role.startswith(_EXCLUDING)]
+    return without(batch.columns, "label", "time", *spent)
 
 
 def without(columns: dict[str, T], *roles: str) -> dict[str, T]:

@@ -1,6 +1,7 @@
 """A column of event times, of any type, as the window of each row."""
 
 from contextlib import suppress
+from datetime import UTC, date, datetime
 from typing import NamedTuple
 
 import numpy as np
@@ -14,37 +15,68 @@ from rocstream.kernels.jit import Array
 from rocstream.monitor.calendar import DAY, Calendar
 
 TICKS = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
-# From the year 200 to 9800, so that any window's ends are datetimes.
-_EARLIEST, _LATEST = -1770 * 365 * DAY, 7830 * 365 * DAY
+# From the year 200, so that any window's ends are datetimes, to the end of 9999.
+_EARLIEST, _LATEST = -1770 * 365 * DAY, 2_932_897 * DAY - 1
 # Up to this many steps of time, listing them all beats finding those that occur.
 _MOST_LISTED = 1 << 14
+_SAMPLED = 64
+_DAYS_IN_DIGITS = (19_000_101, 29_991_231)
+
+
+class Times(NamedTuple):
+    """Some rows' times, as whole numbers since 1970."""
+
+    ticks: Array
+    per_second: int
+    ends: tuple[int, int]  # the least and the greatest
+
+    @classmethod
+    def of(cls, ticks: Array, per_second: int) -> "Times":
+        return cls(ticks, per_second, (int(ticks.min()), int(ticks.max())))
+
+    @property
+    def oldest(self) -> int:
+        return self.ends[0] // self.per_second
+
+    @property
+    def newest(self) -> int:
+        return self.ends[1] // self.per_second
+
+    def sample(self) -> Array:
+        """In seconds and in order: both ends, and rows from all over."""
+        some = self.ticks[:: len(self.ticks) // _SAMPLED + 1]
+        sample: Array = np.sort(np.concatenate([self.ends, some])) / self.per_second
+        return sample
 
 
 class Placed(NamedTuple):
     starts: list[int]  # windows, of which some may hold no row
     codes: Array | None  # each row's place in `starts`, or None if there is only one
-    newest: int
 
 
-def place(column: pa.Array, calendar: Calendar, unit: str | None) -> Placed:
-    """The windows of a column that is not empty."""
-    ticks, per_second = _ticks(buffers.plain(column), calendar, unit)
-    oldest, newest = int(ticks.min()) // per_second, int(ticks.max()) // per_second
-    if oldest < _EARLIEST or newest > _LATEST:
-        row = int(ticks.argmin() if oldest < _EARLIEST else ticks.argmax())
-        raise CellError("the time is outside the years 200 to 9800. Check it, and its unit.", row)
-    if (start := calendar.start_of(oldest)) == calendar.start_of(newest):
-        return Placed([start], None, newest)
+def read_times(column: pa.Array, calendar: Calendar, unit: str | None) -> Times:
+    """The times in a column that is not empty."""
+    times = Times.of(*_ticks(buffers.plain(column), calendar, unit))
+    if times.oldest < _EARLIEST or times.newest > _LATEST:
+        row = int(times.ticks.argmin() if times.oldest < _EARLIEST else times.ticks.argmax())
+        raise CellError("the time is outside the years 200 to 9999. Check it, and its unit.", row)
+    return times
+
+
+def place(times: Times, calendar: Calendar) -> Placed:
+    if (start := calendar.start_of(times.oldest)) == calendar.start_of(times.newest):
+        return Placed([start], None)
     step = calendar.step
-    steps, first, last = ticks // (step * per_second), oldest // step, newest // step
-    if last - first < min(_MOST_LISTED, len(ticks)):
+    steps = times.ticks // (step * times.per_second)
+    first, last = times.oldest // step, times.newest // step
+    if last - first < min(_MOST_LISTED, len(steps)):
         listed, codes = np.arange(first, last + 1), np.subtract(steps, first, out=steps)
     else:
         listed, codes = np.unique(steps, return_inverse=True)
     starts = [calendar.start_of(each * step) for each in listed.tolist()]
     distinct, places = np.unique(starts, return_inverse=True)
     codes = codes if len(distinct) == len(starts) else places[codes]
-    return Placed(distinct.tolist(), codes.astype(np.int32), newest)
+    return Placed(distinct.tolist(), codes.astype(np.int32))
 
 
 def _ticks(column: pa.Array, calendar: Calendar, unit: str | None) -> tuple[Array, int]:
@@ -55,34 +87,63 @@ def _ticks(column: pa.Array, calendar: Calendar, unit: str | None) -> tuple[Arra
     if pa.types.is_timestamp(kind):
         return buffers.values(column.view(pa.int64())), TICKS[kind.unit]
     if unit is not None and not pa.types.is_date(kind):
-        with suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):
-            return buffers.values(column.cast(pa.int64())), TICKS[unit]
-        counted = to_floats(column, None)[0] / np.float64(TICKS[unit])
-        if np.isnan(counted).any():
-            raise _missing(np.isnan(counted))
-        return np.floor(counted.clip(_EARLIEST - 1, _LATEST + 1)).astype(np.int64), 1
+        return _counted(column, unit)
     if buffers.is_text(kind):
         # A date is the zone's day, which only the calendar knows.
         if buffers.values(buffers.compute().binary_length(column)).min() > 10:
             with suppress(CellError):
                 return _ticks(parse_times(column), calendar, None)
-    elif not pa.types.is_date(kind):
+    elif not (pa.types.is_date(kind) or pa.types.is_integer(kind)):
         raise CellError(
             f"its type, {kind}, holds no times. Pass timestamps, dates or ISO text; for numbers "
             'since 1970, name their unit, as in time_unit="s".'
         )
     codes, distinct = buffers.encoded(column)
     places, moments = buffers.values(codes), list[int]()
-    for value in (distinct if buffers.is_text(kind) else distinct.cast(pa.string())).to_pylist():
+    for text in (distinct if buffers.is_text(kind) else distinct.cast(pa.string())).to_pylist():
         try:
-            moments.append(calendar.moment(value))
+            moments.append(calendar.moment(_in_digits(text) or text))
         except InputError as error:
-            hint = ' For numbers since 1970, pass time_unit="s".' * value[:9].isdigit()
-            raise CellError(f"{error}{hint}", int(np.argmax(places == len(moments)))) from None
+            row = int(np.argmax(places == len(moments)))
+            raise CellError(f"{error}{_advice_on_unit(text)}", row) from None
     return np.array(moments)[places], 1
 
 
+def _counted(column: pa.Array, unit: str) -> tuple[Array, int]:
+    try:
+        ticks = buffers.values(column.cast(pa.int64()))
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+        counted = to_floats(column, None)[0] / np.float64(TICKS[unit])
+        if np.isnan(counted).any():
+            raise _missing(np.isnan(counted)) from None
+        return np.floor(counted.clip(_EARLIEST - 1, _LATEST + 1)).astype(np.int64), 1
+    low, high = _DAYS_IN_DIGITS
+    if low <= ticks[0] <= high and all(_in_digits(str(n)) for n in np.unique(ticks).tolist()):
+        raise CellError(
+            f"{ticks[0]} is a date, which as a number since 1970 would fall in that year. "
+            "Leave out time_unit.",
+            0,
+        )
+    return ticks, TICKS[unit]
+
+
+def _in_digits(text: str) -> date | None:
+    """A day or an hour as partitions name them: 20240301 or 2024030109."""
+    low, high = _DAYS_IN_DIGITS
+    if len(text) in (8, 10) and text.isdecimal() and low <= int(text[:8]) <= high:
+        with suppress(ValueError):
+            day = date.fromisoformat(text[:8])
+            return datetime(*day.timetuple()[:3], int(text[8:]), tzinfo=UTC) if text[8:] else day
+    return None
+
+
+def _advice_on_unit(text: str) -> str:
+    """Only a unit that would put the number between 1973 and 2286."""
+    digits = text.partition(".")[0]
+    units = {3 * i + n: unit for i, unit in enumerate(TICKS) for n in (9, 10)}
+    unit = units.get(len(digits)) if digits.isdecimal() else None
+    return f' For numbers since 1970, pass time_unit="{unit}".' if unit else ""
+
+
 def _missing(where: Array) -> CellError:
-    return CellError(
-        "the time is missing, so the row has no window. Fill it in.", int(where.argmax())
-    )
+    return CellError("the time is missing. Fill it in.", int(where.argmax()))

@@ -4,8 +4,9 @@ import json
 import os
 import sqlite3
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
+from functools import lru_cache
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -14,9 +15,10 @@ from rocstream.errors import InputError, RocstreamError, printable
 from rocstream.monitor.settings import Settings
 from rocstream.monitor.store.session import Session, damaged
 
-SCHEMA_VERSION = 1
+SCHEMA_VERSION = 2
 _APPLICATION = int.from_bytes(b"rocs")
-_CACHE_KIB = 1 << 17
+# The index of ids is written all over. Without one, a large cache would only hold new windows.
+_CACHE_KIB_WITH_IDS = 1 << 17
 
 
 class BusyError(RocstreamError):
@@ -34,20 +36,24 @@ class Store:
         with self._connected(create=True) as db:
             if not db.execute("SELECT 1 FROM sqlite_master").fetchone():
                 _create(db, Settings.parse(keywords))
-            self._check_version(db)
-            saved = db.execute("SELECT value FROM facts WHERE name = 'settings'").fetchone()
+            self.is_current = self._version(db) == SCHEMA_VERSION
+            self.settings = self._settings_in(db)
+        self.settings.confirm(keywords, self.name)
+
+    def _settings_in(self, db: sqlite3.Connection) -> Settings:
+        saved = db.execute("SELECT value FROM facts WHERE name = 'settings'").fetchone()
         try:
-            self.settings = Settings.parse(json.loads(saved[0]))
+            return _parsed(saved[0])
         except (ValueError, TypeError, AttributeError) as error:
             raise damaged(self.name) from error
-        self.settings.confirm(keywords, self.name)
 
     @contextmanager
     def _connected(self, *, create: bool = False) -> Iterator[sqlite3.Connection]:
         uri = f"{self.path.as_uri()}?mode={'rwc' if create else 'rw'}"
         try:
-            with closing(sqlite3.connect(uri, self._timeout, isolation_level=None, uri=True)) as db:
-                db.execute(f"PRAGMA cache_size = -{_CACHE_KIB}")
+            # The threads of a pass take turns at it.
+            how: dict[str, Any] = {"isolation_level": None, "uri": True, "check_same_thread": False}
+            with closing(sqlite3.connect(uri, self._timeout, **how)) as db:
                 yield db
         except sqlite3.DatabaseError as error:
             code = getattr(error, "sqlite_errorcode", 0) & 0xFF
@@ -66,6 +72,9 @@ class Store:
     @contextmanager
     def session(self) -> Iterator[Session]:
         with self._connected() as db:
+            self.settings = self._settings_in(db)  # which another process may have altered
+            if self.settings.id is not None:
+                db.execute(f"PRAGMA cache_size = -{_CACHE_KIB_WITH_IDS}")
             yield Session(db, self.settings, self.name)
 
     @contextmanager
@@ -83,7 +92,16 @@ class Store:
             with session.transaction():
                 yield session
 
-    def _check_version(self, db: sqlite3.Connection) -> None:
+    def migrate(self, finish: Callable[[Session], None]) -> None:
+        """From schema 1, in one transaction. `finish` does what SQL cannot."""
+        with self.writing() as session:
+            if self._version(session.db) < SCHEMA_VERSION:  # or another process was first
+                before, after = _script("from_1.sql").split("-- schema.sql;\n")
+                _run(session.db, before + _script("schema.sql") + after)
+                finish(session)
+        self.is_current = True
+
+    def _version(self, db: sqlite3.Connection) -> int:
         if db.execute("PRAGMA application_id").fetchone()[0] != _APPLICATION:
             raise damaged(self.name)
         if (version := db.execute("PRAGMA user_version").fetchone()[0]) > SCHEMA_VERSION:
@@ -91,6 +109,23 @@ class Store:
                 f"{self.name} has schema version {version}, which is newer than the version "
                 f"{SCHEMA_VERSION} that this rocstream reads. Upgrade rocstream."
             )
+        return int(version)
+
+
+@lru_cache(64)
+def _parsed(saved: str) -> Settings:
+    return Settings.parse(json.loads(saved))
+
+
+def _script(name: str) -> str:
+    return files(__package__).joinpath(name).read_text()
+
+
+def _run(db: sqlite3.Connection, script: str) -> None:
+    """Within the open transaction, which `executescript` would commit."""
+    for statement in script.split(";\n"):
+        db.execute(statement)
+    db.execute(f"PRAGMA user_version = {SCHEMA_VERSION}")
 
 
 def _create(db: sqlite3.Connection, settings: Settings) -> None:
@@ -104,8 +139,6 @@ def _create(db: sqlite3.Connection, settings: Settings) -> None:
     with db:
         if db.execute("SELECT 1 FROM sqlite_master").fetchone():
             return  # another process was first
-        for statement in files(__package__).joinpath("schema.sql").read_text().split(";\n"):
-            db.execute(statement)
+        _run(db, _script("schema.sql"))
         db.execute(f"PRAGMA application_id = {_APPLICATION}")
-        db.execute(f"PRAGMA user_version = {SCHEMA_VERSION}")
         db.execute("INSERT INTO facts VALUES ('settings', ?)", (json.dumps(settings.keywords()),))

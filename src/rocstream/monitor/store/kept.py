@@ -1,89 +1,157 @@
-"""The rows that are kept by id until their labels come, and the labels that came early."""
+"""The rows that are kept by id until their labels come, and each id's latest label."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from typing import Any, TypeAlias, cast
+from typing import Any, NamedTuple, cast
 
+import numpy as np
 import pyarrow as pa
 
 from rocstream.columns.batch import Batch
+from rocstream.columns.ids import Id
+from rocstream.kernels.jit import Array
+from rocstream.monitor.calendar import now
 from rocstream.monitor.store.session import Session
 
-Id: TypeAlias = int | str
+# A label has its row, or has not found it yet, or has lost it to a rewrite. An inherited one is
+# what a replaced row had of its own, and gives way to any other.
+MATCHED, WAITING, ORPHANED, INHERITED = range(4)
 # The values bound to one statement. SQLite allows 999 at the least.
 _A_STATEMENT = 900
 
 
-class KeptRows:
-    """Rows are numbered. A chunk holds those of one window from its `first` on."""
+class Chunk(NamedTuple):
+    """Rows are numbered. A chunk holds those of one window and source from its `first` on."""
 
+    first: int
+    start: int
+    source: int
+    labels: Array
+
+
+class StoredLabel(NamedTuple):
+    label: int
+    time: int | None
+    standing: int
+
+
+class KeptRows:
     def __init__(self, session: Session) -> None:
         self._db, self._require = session.db, session.require
 
-    def number_new(self, ids: Sequence[Id], rows: Sequence[int]) -> int:
-        """Record the row of each id that has none yet, and count those."""
-        pairs: list[Id] = [0] * (2 * len(ids))
-        pairs[::2], pairs[1::2] = ids, rows
+    def number_new(self, ids: Sequence[Id], slices: Array | None, rows: Array) -> int:
+        """Record the row of each id that has none in its slice yet, and count those."""
+        columns = [ids, rows.tolist()] if slices is None else [ids, slices.tolist(), rows.tolist()]
+        width, mark = len(columns), "(?,0,?)" if slices is None else "(?,?,?)"
+        values: list[Any] = [0] * (width * len(ids))
+        for place, column in enumerate(columns):
+            values[place::width] = column
         before = self._db.total_changes
         # Many rows to a statement cost half as much as one statement for each.
-        for first in range(0, len(pairs), _A_STATEMENT):
-            some = pairs[first : first + _A_STATEMENT]
-            marks = ",".join(["(?,?)"] * (len(some) // 2))
+        for first in range(0, len(values), _A_STATEMENT):
+            some = values[first : first + _A_STATEMENT]
+            marks = ",".join([mark] * (len(some) // width))
             self._db.execute(f"INSERT OR IGNORE INTO ids VALUES {marks}", some)
         return self._db.total_changes - before
 
-    def numbers(self, ids: Sequence[Id]) -> dict[Id, int]:
-        return dict(self._where_in("SELECT id, row FROM ids", ids))
+    def rows_of(self, ids: Sequence[Id]) -> list[tuple[Id, int, int]]:
+        """Each id, slice and row."""
+        return self._where_in("SELECT id, slice, row FROM ids", ids)
 
-    def add_chunk(self, first: int, start: int, arrived: int, labels: bytes, rows: Any) -> None:
-        chunk = (first, start, arrived, labels, rows)
-        self._db.execute("INSERT INTO chunks VALUES (?, ?, ?, ?, ?)", chunk)
+    def numbers(self, ids: Sequence[Id], slices: Array | None) -> Array:
+        """The row of each id in its slice, or -1."""
+        if slices is None:
+            known: dict[Any, int] = dict(self._where_in("SELECT id, row FROM ids", ids))
+        else:
+            known = {(id, slice): row for id, slice, row in self.rows_of(list(set(ids)))}
+        keys = ids if slices is None else zip(ids, slices.tolist(), strict=True)
+        return np.array([known.get(key, -1) for key in keys], np.int64)
 
-    def chunk_with(self, row: int) -> Any:
-        """Its first row, its window and its labels."""
-        query = "SELECT first, start, labels FROM chunks WHERE first <= ? ORDER BY 1 DESC LIMIT 1"
-        found = self._db.execute(query, (row,)).fetchone()
-        self._require(found and isinstance(found[2], bytes) and row < found[0] + len(found[2]))
-        return found
+    def release(self, ids: Sequence[Id], slices: Array | None) -> None:
+        """Let other rows have these ids."""
+        if slices is None:
+            self._where_in("DELETE FROM ids", ids)
+        else:
+            pairs = zip(ids, slices.tolist(), strict=True)
+            self._db.executemany("DELETE FROM ids WHERE id = ? AND slice = ?", pairs)
 
-    def relabel_chunk(self, first: int, labels: bytes) -> None:
-        self._db.execute("UPDATE chunks SET labels = ? WHERE first = ?", (labels, first))
+    def add_chunk(self, chunk: Chunk, rows: Batch) -> None:
+        self._db.execute(
+            "INSERT INTO chunks (first, start, source, labels, columns, arrived) "
+            "VALUES (?, ?, ?, ?, ?, ?)",
+            (*chunk[:-1], chunk.labels.tobytes(), rows.to_bytes(), now()),
+        )
 
-    def chunks(self, start: int) -> Iterator[tuple[Batch, bytes]]:
-        """The rows of each, and their labels."""
-        query = "SELECT columns, labels FROM chunks WHERE start = ?"
-        for columns, labels in self._db.execute(query, (start,)):
-            rows = None
-            with suppress(pa.ArrowException, OSError, ValueError, TypeError, LookupError):
-                rows = Batch.from_bytes(columns, "the store")
-            self._require(rows is not None and len(rows) == len(labels))
-            yield cast(Batch, rows), labels
+    def chunk_with(self, row: int) -> Chunk:
+        found = next(self._chunks("first <= ? ORDER BY 1 DESC LIMIT 1", row), None)
+        self._require(found and row < found.first + len(found.labels))
+        return cast(Chunk, found)
+
+    def chunks_in(self, start: int) -> list[Chunk]:
+        return sorted(self._chunks("start = ?", start), key=lambda chunk: chunk.first)
+
+    def rows(self, chunk: Chunk) -> Batch:
+        query, rows = "SELECT columns FROM chunks WHERE first = ?", None
+        (columns,) = self._db.execute(query, (chunk.first,)).fetchone()
+        with suppress(pa.ArrowException, OSError, ValueError, TypeError, LookupError):
+            rows = Batch.from_bytes(columns, "the store")
+        self._require(rows is not None and len(rows) == len(chunk.labels))
+        return cast(Batch, rows)
+
+    def relabel(self, chunk: Chunk, labels: Array) -> None:
+        query = "UPDATE chunks SET labels = ? WHERE first = ?"
+        self._db.execute(query, (labels.tobytes(), chunk.first))
+
+    def delete(self, chunk: Chunk) -> None:
+        self._db.execute("DELETE FROM chunks WHERE first = ?", (chunk.first,))
 
     def windows_idle(self, started_by: int, arrived_by: int) -> list[int]:
         query = "SELECT start FROM chunks WHERE start <= ? GROUP BY start HAVING max(arrived) <= ?"
         return [start for (start,) in self._db.execute(query, (started_by, arrived_by))]
 
-    def forget(self, start: int, ids: Iterable[Sequence[Id]]) -> None:
-        for some in ids:
-            self._where_in("DELETE FROM ids", some)
-        self._db.execute("DELETE FROM chunks WHERE start = ?", (start,))
-
-    def add_early_labels(self, labels: Iterable[tuple[Id, int, int]]) -> None:
-        self._db.executemany("REPLACE INTO early_labels VALUES (?, ?, ?)", labels)
-
-    def count_early_labels(self) -> int:
-        return int(self._db.execute("SELECT count(*) FROM early_labels").fetchone()[0])
-
-    def take_early_labels(self, ids: Sequence[Id]) -> dict[Id, int]:
-        if not self._db.execute("SELECT 1 FROM early_labels").fetchone():
+    def labels(self, ids: Sequence[Id]) -> dict[Id, StoredLabel]:
+        if not self._db.execute("SELECT 1 FROM labels").fetchone():
             return {}
-        early = dict(self._where_in("SELECT id, label FROM early_labels", ids))
-        self._where_in("DELETE FROM early_labels", list(early))
-        return early
+        found = self._where_in("SELECT id, label, time, standing FROM labels", ids)
+        return {id: StoredLabel(*rest) for id, *rest in found}
 
-    def expire_early_labels(self, arrived_by: int) -> int:
-        query = "DELETE FROM early_labels WHERE arrived <= ?"
-        return self._db.execute(query, (arrived_by,)).rowcount
+    def put_labels(self, labels: Iterable[tuple[Id, int, int | None, int]]) -> None:
+        """Each is an id, with the fields of a `StoredLabel`."""
+        self._db.executemany(f"REPLACE INTO labels VALUES (?, ?, ?, ?, {now():d})", labels)
+
+    def bequeath(self, labels: Iterable[tuple[Id, int]]) -> None:
+        """Keep the labels of rows that go, for the rows that may take their place."""
+        self._db.executemany(
+            f"INSERT INTO labels VALUES (?, ?, NULL, {INHERITED}, {now():d}) ON CONFLICT (id) DO "
+            f"UPDATE SET standing = {ORPHANED}, arrived = excluded.arrived WHERE NOT standing",
+            labels,
+        )
+
+    def mark_matched(self, ids: Sequence[Id]) -> None:
+        self._where_in(f"UPDATE labels SET standing = {MATCHED}", ids)
+
+    def delete_labels(self, ids: Sequence[Id]) -> None:
+        self._where_in("DELETE FROM labels", ids)
+
+    def waiting_labels(self) -> list[tuple[Id, int]]:
+        query = f"SELECT id, label FROM labels WHERE standing AND standing = {WAITING}"
+        return self._db.execute(query).fetchall()
+
+    def count_waiting_labels(self) -> int:
+        query = f"SELECT count(*) FROM labels WHERE standing AND standing = {WAITING}"
+        return int(self._db.execute(query).fetchone()[0])
+
+    def expire_labels(self, arrived_by: int) -> int:
+        """Delete old labels that have no row, and count those that never had one."""
+        query = "DELETE FROM labels WHERE standing AND standing = ? AND arrived <= ?"
+        self._db.executemany(query, [(ORPHANED, arrived_by), (INHERITED, arrived_by)])
+        return self._db.execute(query, (WAITING, arrived_by)).rowcount
+
+    def _chunks(self, condition: str, value: int) -> Iterator[Chunk]:
+        query = f"SELECT first, start, source, labels FROM chunks WHERE {condition}"
+        for first, start, source, labels in self._db.execute(query, (value,)).fetchall():
+            self._require(isinstance(labels, bytes))
+            yield Chunk(first, start, source, np.frombuffer(labels, np.uint8))
 
     def _where_in(self, statement: str, ids: Sequence[Id]) -> list[Any]:
         found: list[Any] = []

@@ -2,10 +2,10 @@
 
 import json
 import sqlite3
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from rocstream.errors import InputError
 from rocstream.monitor.calendar import now
@@ -24,6 +24,14 @@ def damaged(name: str) -> InputError:
     )
 
 
+class WindowRecord(NamedTuple):
+    start: int
+    volume: int
+    newest: int
+    scores_version: int
+    version: int
+
+
 def _json_kind(value: Any) -> type:
     return list if isinstance(value, tuple) else int if isinstance(value, float) else type(value)
 
@@ -40,6 +48,13 @@ class Session:
         with self.db:
             yield
 
+    @contextmanager
+    def undoable(self) -> Iterator[Callable[[], object]]:
+        """Within a transaction. It gives a function that undoes what has been done since."""
+        self.db.execute("SAVEPOINT undoable")
+        yield lambda: self.db.execute("ROLLBACK TO undoable")
+        self.db.execute("RELEASE undoable")
+
     def fact(self, name: str, default: Any = None) -> Any:
         found = self.db.execute("SELECT value FROM facts WHERE name = ?", (name,)).fetchone()
         try:
@@ -55,7 +70,11 @@ class Session:
             raise damaged(self._name)
 
     def set_fact(self, name: str, value: Any) -> None:
-        self.db.execute("REPLACE INTO facts VALUES (?, ?)", (name, json.dumps(value)))
+        """None takes it away."""
+        if value is None:
+            self.db.execute("DELETE FROM facts WHERE name = ?", (name,))
+        else:
+            self.db.execute("REPLACE INTO facts VALUES (?, ?)", (name, json.dumps(value)))
 
     @property
     def labels(self) -> Labels:
@@ -67,7 +86,7 @@ class Session:
 
     @property
     def clock(self) -> int:
-        """How far event time has come. A row from the future cannot take it past the present."""
+        """How far event time has come, which is never past the present."""
         return int(min(self.fact("newest", ALL_TIME[0]), now()))
 
     @property
@@ -77,13 +96,31 @@ class Session:
             return ALL_TIME[1]
         return int(max(self.clock, self.fact("as_of", ALL_TIME[0]))) - wait
 
+    def is_mature(self, start: int) -> bool:
+        return self.settings.calendar.end_of(start) <= self.mature_until
+
+    def first_immature(self) -> int:
+        """The first window that has rows waiting to become negative."""
+        query = (
+            "SELECT start FROM states WHERE kind = 'window' AND start >= ? AND pending NOT NULL "
+            "ORDER BY start"
+        )
+        near = self.mature_until - 2 * self.settings.window
+        starts = (start for (start,) in self.db.execute(query, (near,)))
+        return next((start for start in starts if not self.is_mature(start)), ALL_TIME[1])
+
     def starts(self, first: int = ALL_TIME[0], stop: int = ALL_TIME[1]) -> list[int]:
         query = "SELECT start FROM windows WHERE start >= ? AND start < ? ORDER BY start"
         return [start for (start,) in self.db.execute(query, (first, stop))]
 
-    def volumes(self) -> list[tuple[int, int, int | None]]:
-        """Each window's start, its volume, and how far along it was when it was last judged."""
-        return self.db.execute("SELECT start, volume, judged FROM windows ORDER BY 1").fetchall()
+    def records(
+        self, first: int = ALL_TIME[0], stop: int = ALL_TIME[1], *, most: int | None = None
+    ) -> list[WindowRecord]:
+        """In order. With `most`, that many from the first on or, if negative, up to the last."""
+        order = "DESC" if most and most < 0 else ""
+        query = f"SELECT * FROM windows WHERE start >= ? AND start < ? ORDER BY 1 {order} LIMIT ?"
+        found = self.db.execute(query, (first, stop, abs(most) if most else -1))
+        return sorted(map(WindowRecord._make, found))
 
     def labelled_starts(self) -> Iterator[int]:
         """From the newest back."""
@@ -92,45 +129,70 @@ class Session:
         )
         return (start for (start,) in self.db.execute(query))
 
-    def mark_judged(self, start: int, stage: int) -> None:
-        self.db.execute("UPDATE windows SET judged = ? WHERE start = ?", (stage, start))
-
-    def reopen_windows(self) -> None:
-        """Have every window judged again."""
-        self.db.execute("UPDATE windows SET judged = NULL")
+    def reopen(self, start: int, *, labels_only: bool = False) -> None:
+        """Have the windows from `start` on judged again."""
+        query = "UPDATE judged SET until = ?1 WHERE until > ?1 AND (needs_labels OR NOT ?2)"
+        self.db.execute(query, (start, labels_only))
 
     def drop_windows(self, stop: int) -> None:
-        for table in ("windows WHERE", "alerts WHERE", "states WHERE kind != 'reference' AND"):
-            self.db.execute(f"DELETE FROM {table} start < ?", (stop,))
+        for rows in (
+            *(f"{table} WHERE start" for table in ("windows", "parts", "notes", "arrivals")),
+            "states WHERE kind NOT IN ('reference', 'span') AND start",
+            "alerts WHERE coalesce(end - 1, CASE WHEN withdrawn THEN found END)",
+        ):
+            self.db.execute(f"DELETE FROM {rows} < ?", (stop,))
 
-    def load(self, kind: str, start: int = 0) -> Window | None:
-        query = "SELECT labelled, pending FROM states WHERE kind = ? AND start = ?"
-        if (found := self.db.execute(query, (kind, start)).fetchone()) is None:
+    def load(self, kind: str, start: int) -> Window | None:
+        query = "SELECT labelled, pending, excluded FROM states WHERE kind = ? AND start = ?"
+        found = self.db.execute(query, (kind, start)).fetchone()
+        if found is None:
             return None
-        self.require(all(isinstance(blob, bytes | None) for blob in found))
-        states = [blob and from_bytes(blob, f"A window in {self._name}") for blob in found]
+        window = self._unpacked(found)
+        return window if kind == "reference" else window.under(self.settings.options)
+
+    def save(self, kind: str, start: int, window: Window) -> None:
+        blobs = [None if state.is_empty else to_bytes(state) for state in window]
+        query = (
+            "REPLACE INTO states (kind, start, labelled, pending, excluded) VALUES (?, ?, ?, ?, ?)"
+        )
+        self.db.execute(query, (kind, start, *blobs))
+
+    def has(self, kind: str, start: int) -> bool:
+        query = "SELECT 1 FROM states WHERE kind = ? AND start = ?"
+        return bool(self.db.execute(query, (kind, start)).fetchone())
+
+    def discard(self, kind: str, start: int) -> None:
+        self.db.execute("DELETE FROM states WHERE kind = ? AND start = ?", (kind, start))
+
+    def _unpacked(self, blobs: Sequence[Any]) -> Window:
+        self.require(all(isinstance(blob, bytes | None) for blob in blobs))
+        states = [blob and from_bytes(blob, f"A window in {self._name}") for blob in blobs]
         empty = State.empty(next(filter(None, states), self.settings).options)
         return Window(*(state or empty for state in states))
 
-    def save(self, kind: str, start: int, window: Window) -> None:
-        blobs = (None if s.is_empty else to_bytes(s) for s in (window.labelled, window.pending))
-        self.db.execute("REPLACE INTO states VALUES (?, ?, ?, ?)", (kind, start, *blobs))
-
-    def replace_reference(self, window: Window) -> None:
-        query = "SELECT labelled, pending FROM states WHERE kind = 'reference'"
-        before = self.db.execute(query).fetchone()
-        self.save("reference", 0, window)
-        if self.db.execute(query).fetchone() != before:
-            self.reopen_windows()
-
-    def replace_window(self, start: int, window: Window) -> None:
+    def replace_window(self, start: int, window: Window, newest: int = ALL_TIME[0]) -> None:
+        """`newest` is how far the source that changed it reaches."""
+        self.reopen(start)
+        if window.is_empty:
+            self.db.execute("DELETE FROM windows WHERE start = ?", (start,))
+            self.discard("window", start)
+            return
         self.save("window", start, window.compact())
-        self.db.execute("REPLACE INTO windows VALUES (?, ?, NULL)", (start, window.volume))
+        self.db.execute(
+            "INSERT INTO windows VALUES (?1, ?2, ?1, random(), random()) ON CONFLICT (start) DO "
+            "UPDATE SET volume = ?2, scores_version = random(), version = random()",
+            (start, window.volume),
+        )
+        self.reach(start, newest)
 
-    def add_windows(self, windows: Mapping[int, Window]) -> None:
-        for start, window in sorted(windows.items()):
-            known = self.load("window", start)
-            self.replace_window(start, window if known is None else known.merged(window))
+    def reach(self, start: int, newest: int) -> None:
+        query = "UPDATE windows SET newest = max(newest, ?) WHERE start = ?"
+        self.db.execute(query, (min(newest, self.settings.calendar.end_of(start) - 1), start))
+
+    def relabel_window(self, start: int, window: Window) -> None:
+        self.reopen(start, labels_only=True)
+        self.save("window", start, window.compact())
+        self.db.execute("UPDATE windows SET version = random() WHERE start = ?", (start,))
 
     def window(self, start: int) -> tuple[Window, bool]:
         """A window as it stands today, and whether it is mature."""
@@ -139,6 +201,4 @@ class Session:
         window = replace(window, labelled=replace(window.labelled, labels=self.labels))
         if self.settings.negative_after is None or window.pending.is_empty:
             return window, True
-        if self.settings.calendar.end_of(start) <= self.mature_until:
-            return window.matured(), True
-        return window, False
+        return (window.matured(), True) if self.is_mature(start) else (window, False)

@@ -1,0 +1,94 @@
+"""A column of ids, of any type, in one spelling. 7, "7" and "7.0" are one id."""
+
+from contextlib import suppress
+from decimal import Decimal
+from typing import TypeAlias
+
+import numpy as np
+import pyarrow as pa
+
+from rocstream.columns import buffers
+from rocstream.columns.text import LARGEST_EXACT_INTEGER
+from rocstream.errors import CellError
+from rocstream.kernels.hashes import hash_integers, hash_texts
+from rocstream.kernels.jit import Array
+
+Id: TypeAlias = int | str
+
+_WHOLE = r"^(0|-?[1-9]\d{0,18})$"
+# Whole numbers as pandas and warehouses write them, and as R and Spark do.
+_WITH_ZEROS = r"^(0|-?[1-9]\d*)(?:\.0+|,00?)$"
+_WITH_EXPONENT = r"^-?[1-9](?:(?:\.\d+)?[eE]\+|\.\d+E)\d\d?$"
+_ROUNDED = "the id is a float that may have been rounded. Store ids as integers or text."
+
+
+def id_column(column: pa.Array) -> pa.Array:
+    """The ids as int64 or as text."""
+    if column.type == pa.uuid():
+        column = pa.array([value and str(value) for value in column.to_pylist()], pa.string())
+    column = buffers.plain(column)
+    kind = column.type
+    if column.null_count:
+        row = int(buffers.values(column.is_null()).argmax())
+        raise CellError("the id is missing, so no label could find the row. Fill it in.", row)
+    if pa.types.is_floating(kind):
+        floats = buffers.values(column)
+        largest = min(LARGEST_EXACT_INTEGER, 2 ** (np.finfo(floats.dtype).nmant + 1))
+        if (wrong := ~(np.abs(floats) < largest) | (floats != np.floor(floats))).any():
+            raise CellError(_ROUNDED, int(wrong.argmax()))
+        return column.cast(pa.int64())
+    if pa.types.is_integer(kind) and kind != pa.uint64():
+        return column.cast(pa.int64())
+    if pa.types.is_decimal(kind):
+        with suppress(pa.ArrowInvalid):
+            return column.cast(pa.int64())
+    if buffers.is_bytes(kind) or pa.types.is_fixed_size_binary(kind):
+        column = pa.array([raw.decode("latin-1") for raw in column.to_pylist()], pa.large_string())
+    if pa.types.is_nested(kind):
+        raise CellError(f"its type, {kind}, holds no ids. Choose another column.")
+    column, rounded = respelt(column.cast(pa.large_string()))
+    if rounded:
+        raise CellError(_ROUNDED, rounded[0])
+    return column
+
+
+def respelt(column: pa.Array) -> tuple[pa.Array, list[int]]:
+    """Ids with their whole numbers spelt plainly, and the rows of those that have lost digits."""
+    pc, rounded = buffers.compute(), list[int]()
+    odd = f"{_WITH_ZEROS}|{_WITH_EXPONENT}"
+    if column.type == pa.int64() or not pc.match_substring_regex(column, odd).true_count:
+        return column, rounded
+    column = pc.replace_substring_regex(column, _WITH_ZEROS, r"\1")
+    if not (scientific := pc.match_substring_regex(column, _WITH_EXPONENT)).true_count:
+        return column, rounded
+    texts = column.to_pylist()
+    for row in np.flatnonzero(buffers.values(scientific)).tolist():
+        number = Decimal(texts[row])
+        by_a_spreadsheet = "E+" in texts[row] and abs(number) >= 1e11  # which keeps six digits
+        if by_a_spreadsheet or abs(number) >= LARGEST_EXACT_INTEGER:
+            rounded.append(row)
+        elif number == int(number):
+            texts[row] = str(int(number))
+    return pa.array(texts, pa.large_string()), rounded
+
+
+def id_hashes(column: pa.Array) -> Array:
+    """A hash of each id that `id_column` gave."""
+    if column.type == pa.int64():
+        return hash_integers(buffers.values(column))
+    _, offsets, data = column.buffers()
+    offsets = np.frombuffer(offsets, np.int64, len(column) + 1, 8 * column.offset)
+    return hash_texts(offsets, np.frombuffer(data or b"", np.uint8))
+
+
+def id_values(column: pa.Array) -> list[Id]:
+    """What `id_column` gave, as Python values."""
+    if column.type == pa.int64():
+        values: list[Id] = buffers.values(column).tolist()
+        return values
+    values = column.to_pylist()
+    whole = buffers.values(buffers.compute().match_substring_regex(column, _WHOLE))
+    for row in np.flatnonzero(whole).tolist():
+        if -(2**63) <= (number := int(values[row])) < 2**63:
+            values[row] = number
+    return values
