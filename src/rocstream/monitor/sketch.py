@@ -89,6 +89,11 @@ class Sketch:
     def newest(self) -> float:
         return float(self.spans[:, -1].max())
 
+    @property
+    def middle(self) -> float:
+        """A time that about half of its rows come before."""
+        return float(np.median(self.spans[:, 1:]))
+
     def has_the_times_of(self, other: "Sketch") -> bool:
         """Whether both seem to be of the very same events."""
         ends = (self.oldest - other.oldest, self.newest - other.newest)

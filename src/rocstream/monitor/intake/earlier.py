@@ -1,5 +1,6 @@
 """Finds the earlier sources that new rows may bear on, and keeps their records true."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -48,8 +49,8 @@ class EarlierSources:
         return neighbours
 
     def cleared_in_order(self, gone: Sequence[Earlier]) -> bool:
-        """Whether files seem to be deleted in the order that they came, up to these."""
-        first, any_older = min(old.record.number for old in gone), False
+        """Whether files seem to be deleted from the oldest on, up to these."""
+        first, any_older = min(old.sketch.middle for old in gone), False
         for record in self._sources.counted_files_before(first):
             if self._listing.as_it_was(record):
                 return False
@@ -59,7 +60,7 @@ class EarlierSources:
         # They were the first to come. A partition is there to be overwritten.
         if all("=" in folder_of(old.record.name or "").rpartition("/")[2] for old in gone):
             return False
-        others = self._sources.counted_files_before(2**62)
+        others = self._sources.counted_files_before(math.inf)
         return not any(map(self._listing.as_it_was, others))
 
     def beside_unrecorded(

@@ -55,7 +55,7 @@ class Case:
     has_ids: bool
     named: bool  # whether the caller chose the new source itself, and not just its folder
     digests: Sequence[bytes | None]
-    # Whether files seem to be deleted in the order that they came, up to these.
+    # Whether files seem to be deleted from the oldest on, up to these.
     cleared_in_order: Callable[[Sequence[Earlier]], bool]
 
     def verdict(self) -> Verdict:
@@ -212,7 +212,8 @@ class Case:
 
     def _covers(self, olds: Sequence[Earlier]) -> bool:
         before = together(olds)
-        return before.rows_beside(self.new, 1 / _OVERLAP) >= 0.8 * before.n_rows
+        factor = max(1 / _OVERLAP, 2 * before.n_rows / self.new.n_rows)  # however few they are
+        return before.rows_beside(self.new, factor) >= 0.8 * before.n_rows
 
     def _succeeds(self, old: Earlier) -> bool:
         """Whether it is a new version of this file, and not the next one under the same name."""

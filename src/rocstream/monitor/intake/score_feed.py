@@ -40,6 +40,7 @@ class ScoreFeed(Intake):
     ) -> None:
         super().__init__(session, stop)
         self._on_rewrite, self._delivery = on_rewrite, Delivery(session)
+        self._n_files = 0  # that this call has to read
 
     @property
     def _earlier(self) -> EarlierSources:
@@ -86,7 +87,7 @@ class ScoreFeed(Intake):
         return verdict, neighbours
 
     def _take_files(self, files: list[File]) -> None:
-        deferred: list[_Sketched] = []
+        deferred, self._n_files = list[_Sketched](), len(files)
         for file in files:
             if self._stop():
                 return
@@ -143,17 +144,13 @@ class ScoreFeed(Intake):
             done.changed[file.name] = f"{name} has changed. Its new rows {how}."
 
     def _needs_others(self, change: Change, has_conflicts: bool) -> bool:
-        verdict, neighbours = change.verdict, change.neighbours
-        going = {source for _, source in verdict.replaced - verdict.repeated}
-        others = (
-            o.record for o in neighbours.counted if o.record.number in going and not o.overwritten
-        )
+        verdict, gone = change.verdict, [old for old in change.neighbours.counted if old.gone]
+        is_open = any(not old.parts() <= verdict.repeated for old in gone)
         return bool(
             verdict.doubt
             or verdict.redundant
             or has_conflicts
-            or any(map(self._listing.has_changed, others))
-            or (going and self._companions(neighbours))
+            or (is_open and (self._n_files > 1 or self._companions(change.neighbours)))
             or change.needs_reading_again()
         )
 

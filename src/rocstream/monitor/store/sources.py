@@ -50,8 +50,8 @@ class SourcesRead:
     def unsketched_files(self) -> list[Record]:
         return list(self._where("feed = ? AND is_file AND counted AND sketch IS NULL", self._feed))
 
-    def counted_files_before(self, number: int) -> Iterator[Record]:
-        return self._where("number < ? AND is_file AND counted AND oldest NOT NULL", number)
+    def counted_files_before(self, moment: float) -> Iterator[Record]:
+        return self._where("newest < ? AND is_file AND counted ORDER BY number DESC", moment)
 
     def overlapping(self, sketch: Sketch, *, batches: bool) -> list[tuple[Record, int]]:
         """The sources that have rows in its windows and its time, each with its total of hashes."""
