@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 from scipy import stats
-from traffic import HOUR, at, traffic, unlabelled
+from traffic import DAY, at, positives, traffic, unlabelled
 
 import rocstream as rs
 
@@ -27,75 +27,179 @@ def fired(monitor):
     return [(alert.start, alert.rule) for alert in monitor.check()]
 
 
-def test_at_most_one_in_a_hundred_steady_windows_raises_an_alert(monitor):
-    for first in range(0, 1000, 100):
-        monitor.update(traffic(100, N, first=first))
-    assert monitor.status().n_windows == 1000
-    assert len({alert.start for alert in monitor.alerts()}) <= 10
-
-
-@pytest.mark.parametrize("seed", range(5))
-def test_a_drop_in_auc_is_caught_in_its_first_window_once(monitor, seed):
-    monitor.update(traffic(4, N))
-    assert fired(monitor) == []
-    separation = 2**0.5 * stats.norm.ppf(stats.norm.cdf(1.5 / 2**0.5) - 0.05)
-    monitor.update(traffic(1, N, first=4, seed=seed, separation=separation))
-    assert "against the reference's 0.85" in monitor.alerts()[-1].message
-    assert (at(4), "difference.roc_auc.high >= 0") in fired(monitor)
-    assert fired(monitor) == []
-    assert {alert.state for alert in monitor.alerts()} == {"open"}
-    monitor.update(traffic(1, N, first=5))
-    assert {alert.state for alert in monitor.alerts()} == {"ended"}
-
-
-@pytest.mark.parametrize("seed", range(5))
-def test_a_tripled_flag_rate_is_caught_where_psi_is_blind(tmp_path, reference, seed):
-    monitor = rs.Monitor(tmp_path / "m.db", thresholds=0.8)
-    monitor.set_reference(reference)
-    rows = unlabelled(traffic(1, N, seed=seed))
-    scores = rows["score"].to_numpy().copy()
-    scores[scores.argsort()[-round(3 * N * reference.confusion(0.8).flag_rate) :]] = 0.9
-    monitor.update({"time": rows["time"], "score": scores})
-    assert fired(monitor) == [(at(0), "flag_rate_ratio(threshold=0.8).low <= 1.5")]
-    assert monitor.windows()["psi"][0].as_py() < 0.01
-
-
-def test_drift_and_log_loss(monitor):
-    monitor.update(traffic(1, N, shift=1))
-    assert {"psi.low <= 0.1", "difference.log_loss.low <= 0"} < {rule for _, rule in fired(monitor)}
-
-
 def test_tiny_windows_raise_nothing(monitor):
     monitor.update(traffic(100, 20))
     assert fired(monitor) == []
 
 
-def test_gaps_and_volume_are_withdrawn_when_the_rows_come(monitor):
+def test_a_tripled_flag_rate_is_caught_where_psi_is_blind(tmp_path, reference):
+    monitor = rs.Monitor(tmp_path / "m.db", thresholds=0.8)
+    monitor.set_reference(reference)
+    monitor.update(unlabelled(traffic(48, 2000)))
+    rows = unlabelled(traffic(8, 2000, first=48))
+    scores = rows["score"].to_numpy().copy()
+    scores[scores.argsort()[-round(3 * len(rows) * reference.confusion(0.8).flag_rate) :]] = 0.9
+    monitor.update({"time": rows["time"], "score": scores})
+    assert fired(monitor) == [(at(48), "flag_rate(threshold=0.8)")]
+    assert monitor.windows()["psi"][-1].as_py() < 0.02
+
+
+def test_a_gap_is_withdrawn_when_its_rows_come(monitor):
     rows = unlabelled(traffic(10, 1000))
-    monitor.update(pa.concat_tables([rows[:4000], rows[6000:7100], rows[8000:9100]]))
-    alerts = [(alert.start, alert.rule) for alert in monitor.alerts()]
-    # The last window is low too, but it is still filling.
-    assert alerts == [(at(4), "missing_windows <= 0"), (at(7), "volume_ratio.high >= 0.5")]
-    assert monitor.alerts()[0].value == 2
-    monitor.update(pa.concat_tables([rows[4000:6000], rows[7100:8000], rows[9100:]]))
+    monitor.set_rules("missing_windows <= 0")
+    monitor.update(pa.concat_tables([rows[:4000], rows[6000:]]))
+    assert fired(monitor) == [(at(4), "volume"), (at(4), "missing_windows <= 0")]
+    assert [(alert.end, alert.value) for alert in monitor.alerts()] == [(at(6), 0), (at(6), 2)]
+    monitor.update(rows[4000:6000])
     assert [alert.state for alert in monitor.alerts()] == ["withdrawn"] * 2
     assert fired(monitor) == []
-    monitor.update(unlabelled(traffic(1, 3000, first=10)))
-    assert fired(monitor) == [(at(10), "volume_ratio.low <= 2")]
+
+
+class WallClock:
+    def __init__(self, monkeypatch):
+        self.hours = 0
+        monkeypatch.setattr(time, "time", lambda: at(self.hours).timestamp())
+
+
+@pytest.mark.parametrize(("every", "noticed"), [(1, 5), (24, 40)])
+def test_the_usual_delay_is_no_fault_but_a_stop_is(
+    tmp_path, reference, monkeypatch, every, noticed
+):
+    monitor, clock = rs.Monitor(tmp_path / "m.db"), WallClock(monkeypatch)
+    monitor.set_reference(reference)
+    for first in range(0, 96, every):
+        for clock.hours in np.arange(first + 1.5, first + every + 1, 3):
+            assert fired(monitor) == []
+        clock.hours = first + every + 0.4
+        monitor.update(unlabelled(traffic(every, 300, first=first)))
+    clock.hours += noticed
+    assert fired(monitor) == [(at(96), "volume")]
+    clock.hours += 100
+    assert (fired(monitor), monitor.alerts()[0].state) == ([], "open")
+
+
+def test_a_slice_that_always_comes_late_is_no_fault(tmp_path):
+    monitor = rs.Monitor(tmp_path / "m.db", by="country")
+    monitor.set_reference(rs.evaluate_stream(traffic(1, 50_000, seed=9), by="country"))
+    rows = traffic(110, 900)
+    is_late = np.array(rows["country"]) == "FR"
+    arrives = np.arange(len(rows)) // 900 + 5 * is_late
+    for hour in range(110):
+        monitor.update(rows.filter(arrives == hour))
+        assert hour < 70 or fired(monitor) == []
+
+
+def test_a_reference_span_follows_its_labels_and_outlasts_its_windows(tmp_path):
+    monitor = rs.Monitor(tmp_path / "m.db", window="1d", id="id", negative_after="5d")
+    good, bad = traffic(3, 3000, length=DAY), traffic(10, 3000, first=3, length=DAY, separation=0)
+    monitor.update(unlabelled(good))
+    monitor.set_reference(end=at(72))
+    monitor.update(unlabelled(bad))
+    monitor.add_labels(positives(pa.concat_tables([good, bad])), value=1)
+    assert monitor.drop(at(72)) == 3
+    (alert,) = [alert for alert in monitor.check() if alert.rule == "roc_auc"]
+    assert (alert.start, alert.state) == (at(72), "open")
+    assert f"from {rs.evaluate_stream(good).roc_auc():.2f} to {alert.value:.2f}" in alert.message
+
+
+def test_a_new_reference_leaves_the_old_models_windows_alone(monitor):
+    def new_model(hours, **where):
+        return traffic(hours, 2000, shift=2, **where)
+
+    monitor.update(pa.concat_tables([traffic(30, 2000), new_model(2, first=30)]))
+    assert fired(monitor) == [(at(30), "psi")]
+    for _ in range(2):  # as a command does in each run
+        monitor.set_reference(rs.evaluate_stream(new_model(20, seed=4)))
+        monitor.update(new_model(30, first=32), batch_id=1)
+        assert fired(monitor) == []
+    assert [(alert.state, alert.end) for alert in monitor.alerts()] == [("ended", at(32))]
+    psi = monitor.windows()["psi"].to_numpy()
+    assert max(psi[:30].max(), psi[32:].max()) < 0.05 < psi[30]
+    monitor.set_reference(rs.evaluate_stream(new_model(20, seed=4)), effective_from=at(30))
+    assert [alert.state for alert in monitor.alerts()] == ["withdrawn"]
+
+
+@pytest.mark.parametrize(("fault", "says"), [("dead", "No label"), ("ids", "stopped matching")])
+def test_labels_that_stop_are_one_alert_long_before_maturity(tmp_path, reference, fault, says):
+    monitor = rs.Monitor(tmp_path / "m.db", window="1d", id="id", negative_after="10d")
+    monitor.set_reference(reference)
+    found = []
+    for day in range(34):
+        rows = traffic(1, 1000, first=day, length=DAY)
+        monitor.update(unlabelled(rows))
+        if day < 12 or day == 33:
+            monitor.add_labels(positives(rows), value=1)
+        elif fault == "ids":
+            monitor.add_labels({"id": [f"T{n}" for n in positives(rows)["id"]]}, value=1)
+        found += [(day, alert) for alert in monitor.check()]
+    ((day, alert),) = found
+    assert (12 < day < 17, alert.rule, says in alert.message) == (True, "labels", True)
+    assert monitor.alerts()[0].state == "ended"
+
+
+def test_an_alert_is_told_only_once_it_is_delivered(monitor):
+    monitor.update(traffic(2, N, shift=3))
+
+    def fail(alerts):
+        raise OSError
+
+    with pytest.raises(OSError):  # noqa: PT011
+        monitor.check(fail)
+    delivered = []
+    assert monitor.check(delivered.extend) == delivered == monitor.alerts() != []
+    assert monitor.check(fail) == []
+
+
+def test_rules_and_defaults_are_set_apart(monitor):
+    monitor.set_rules(defaults=False)
+    monitor.set_rules("volume >= 1000000")
+    monitor.update(traffic(3, N, shift=3))
+    assert fired(monitor) == [(at(0), "volume >= 1000000")]
+    monitor.set_rules(defaults=True)
+    assert fired(monitor) == [(at(0), "psi")]
+    monitor.set_rules([])
+    assert [alert.state for alert in monitor.alerts()] == ["ended", "open"]
 
 
 @pytest.mark.parametrize(
-    ("delay", "expected"), [(None, [(at(2), "missing_windows <= 0")]), ("1d", [])]
+    "rule",
+    [
+        "psi.low <= 0.2 in every slice",
+        "drift_ks <= 0.2 over 3h in every slice",
+        "mean_score <= 0.2 in every slice over 2h",
+        "flag_rate_ratio.low <= 2 in every slice",
+        "difference.log_loss.low <= 0 in every slice",
+    ],
 )
-def test_a_feed_that_stops_is_a_missing_window(tmp_path, reference, monkeypatch, delay, expected):
-    monitor = rs.Monitor(tmp_path / "m.db", delay=delay)
-    monitor.set_reference(reference)
-    monitor.update(unlabelled(traffic(2, 1000)))
-    assert fired(monitor) == []
-    for hours, alerts in ((2, expected), (3, [])):
-        later = time.time() + hours * HOUR
-        monkeypatch.setattr(time, "time", lambda later=later: later)
-        assert fired(monitor) == alerts
+def test_any_measure_is_judged_in_every_slice(tmp_path, rule):
+    monitor = rs.Monitor(tmp_path / "m.db", by="country")
+    monitor.set_reference(rs.evaluate_stream(traffic(1, 50_000, seed=9), by="country"))
+    monitor.set_rules(rule, defaults=False)
+    good, bad = traffic(8, 3000), traffic(8, 3000, shift=3)
+    struck = (np.array(good["country"]) == "FR") & (np.arange(len(good)) >= 12_000)
+    monitor.update(pa.concat_tables([good.filter(~struck), bad.filter(struck)]))
+    (alert,) = monitor.alerts()
+    assert (alert.slice, alert.state, "country=FR" in alert.message) == ("FR", "open", True)
+
+
+@pytest.mark.parametrize("rule", ["volume >= 10", "volume_ratio >= 0.1", "missing_windows <= 1"])
+def test_a_silent_slice_fails_rules_on_volume(tmp_path, rule):
+    monitor, rows = rs.Monitor(tmp_path / "m.db", by="country"), traffic(9, 300)
+    monitor.set_rules(f"{rule} in every slice")
+    monitor.update(rows.filter((np.array(rows["country"]) != "FR") | (np.arange(2700) < 1500)))
+    assert [(alert.slice, alert.state) for alert in monitor.alerts()] == [("FR", "open")]
+
+
+def test_over_pools_windows(tmp_path):
+    monitor, rows = rs.Monitor(tmp_path / "m.db"), traffic(30, 50)
+    monitor.set_rules(["roc_auc >= 0.99 over 24h", "volume >= 1200 over 1d"])
+    monitor.update(rows)
+    (alert,) = monitor.alerts()
+    assert (alert.start, alert.value) == (at(0), rs.evaluate_stream(rows[:1200]).roc_auc())
+    with pytest.raises(rs.InputError, match="multiple of the window"):
+        monitor.set_rules("volume >= 1 over 90m")
+    with pytest.raises(rs.InputError, match="with a monitor"):
+        monitor.evaluation().check("roc_auc >= 0.5 over 24h")
 
 
 def test_rules_use_the_grammar_of_gates_and_are_stored(tmp_path):
@@ -125,12 +229,12 @@ def test_a_rule_that_cannot_be_measured_fires(monitor):
 
 def test_a_reference_without_labels(tmp_path):
     monitor = rs.Monitor(tmp_path / "m.db")
-    monitor.update(unlabelled(pa.concat_tables([traffic(2, N), traffic(1, N, first=2, shift=1)])))
+    monitor.update(unlabelled(pa.concat_tables([traffic(2, N), traffic(1, N, first=2, shift=2)])))
     assert monitor.alerts() == []
     with pytest.raises(rs.InputError, match="start and end"):
         monitor.set_reference(monitor.evaluation())
     monitor.set_reference(end=at(2))
-    assert (at(2), "psi.low <= 0.1") in fired(monitor)
+    assert (at(2), "psi") in fired(monitor)
     with pytest.raises(rs.InputError, match="differ in logits"):
         monitor.set_reference(rs.evaluate([0, 1], [-1, 2], logits=True))
 

@@ -3,8 +3,10 @@ import signal
 import socket
 import subprocess
 import sys
+import threading
 import time
 from contextlib import contextmanager, suppress
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from urllib.request import ProxyHandler, build_opener
 
 import pyarrow as pa
@@ -50,14 +52,14 @@ def eventually(ask):
 
 
 def test_an_alert_sets_the_exit_status_once(site):
-    pq.write_table(traffic(2, 5000, shift=1), "scores/a.parquet")
+    pq.write_table(traffic(2, 5000, shift=2), "scores/a.parquet")
     first = run("scores --thresholds 0.3,0.5 --reference reference.rocstream --metrics-file m.prom")
     assert (first.returncode, first.stderr) == (1, "")
-    assert "ALERT 2024-03-01 01:00 UTC  psi.low <= 0.1" in first.stdout
+    assert "ALERT 2024-03-01 00:00 UTC  Scores have drifted since" in first.stdout
     families = text_string_to_metric_families((site / "m.prom").read_text())
     samples = {(s.name, *s.labels.values()): s.value for f in families for s in f.samples}
-    assert samples["rocstream_open_alerts", "psi.low <= 0.1"] == 2
-    assert samples["rocstream_flag_rate", "0.3"] > samples["rocstream_flag_rate", "0.5"]
+    assert samples["rocstream_open_alerts", "m", "psi"] == 1
+    assert samples["rocstream_flag_rate", "m", "0.3"] > samples["rocstream_flag_rate", "m", "0.5"]
 
     second = run("scores --reference reference.rocstream --export windows.parquet")
     assert (second.returncode, "ALERT" in second.stdout) == (0, False)
@@ -66,6 +68,65 @@ def test_an_alert_sets_the_exit_status_once(site):
     (site / "scores" / "b.csv").write_text("time,score\nsoon,0.5\n")
     third = run("scores")
     assert (third.returncode, "b.csv, row 2" in third.stderr) == (2, True)
+
+
+@contextmanager
+def webhook(statuses):
+    posts = []
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            posts.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+            self.send_response(statuses.pop(0))
+            self.send_header("Location", "/elsewhere")
+            self.end_headers()
+
+        def log_message(self, *_):
+            pass
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}/T0/s3cret", posts
+        server.shutdown()
+
+
+def test_a_webhook_gets_an_alert_until_it_has_taken_it(site, monkeypatch):
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    rows = traffic(2, 500)
+    pq.write_table(rows.set_column(4, "country", pa.array(["<!here>"] * 1000)), "scores/a.parquet")
+    monitor = rs.Monitor("m.db", by="country")
+    monitor.set_rules("volume >= 900 in every slice")
+    with webhook([500, 302, 200]) as (url, posts):
+        runs = [
+            run(f"scores --webhook {url} --json --metrics-file m.prom --model fraud")
+            for _ in "1234"
+        ]
+    assert [done.returncode for done in runs] == [2, 2, 1, 0]
+    assert "s3cret" not in "".join(done.stdout + done.stderr for done in runs)
+    assert ["status 500" in runs[0].stderr, len(posts)] == [True, 3]
+    assert posts[2]["text"].startswith("fraud: 2024-03-01 00:00 UTC  volume &gt;= 900")
+    assert "<" not in posts[2]["text"]
+    first, last = (json.loads(runs[i].stdout) for i in (0, 3))
+    assert (first["scores"]["n_added"], last["alerts"], last["open"]) == (
+        1000,
+        [],
+        posts[2]["alerts"],
+    )
+    assert (
+        'rocstream_volume{model="fraud",slice="country=<!here>"} 500'
+        in (site / "m.prom").read_text()
+    )
+
+
+def test_held_files_rules_and_settings(site):
+    rows = traffic(2, 5000, shift=2)
+    pq.write_table(rows[:6000], "scores/a.parquet")
+    assert run("scores --reference reference.rocstream --no-default-rules").returncode == 0
+    pq.write_table(rows[3000:], "scores/b.parquet")
+    held = run("scores --require volume>=1 --alter --delay 2h")
+    assert (held.returncode, "--on-rewrite" in held.stderr) == (2, True)
+    assert "Altered delay, which holds for all windows." in held.stderr
+    assert run("scores --on-rewrite add --delay 2h").returncode == 0
 
 
 def test_following_is_scraped_by_prometheus_and_stops_on_sigterm(site, program):

@@ -1,18 +1,25 @@
 import json
+import math
 import os
 import shutil
 import sqlite3
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pyarrow.csv
+import pyarrow.fs
 import pyarrow.parquet as pq
 import pytest
-from traffic import shuffled_pieces, traffic, unlabelled
+from traffic import at, shuffled_pieces, traffic, unlabelled
 
 import rocstream as rs
+from rocstream.monitor.intake.once import confirm_unchanged
+from rocstream.sources.files import File
 
 ROWS = traffic(3, 200)
 
@@ -93,15 +100,28 @@ def test_one_bad_file_stops_no_other(monitor, folder):
         monitor.update(folder / "a.csv")
 
 
-def test_a_changed_file_is_reported_and_not_counted_again(monitor, folder):
+def test_a_changed_file_is_reported_and_replaces_its_rows(monitor, folder):
     pq.write_table(ROWS[:100], folder / "a.parquet")
-    pyarrow.csv.write_csv(ROWS[:100], folder / "b.csv")
+    pyarrow.csv.write_csv(ROWS[400:], folder / "b.csv")
     monitor.update(folder)
-    pq.write_table(ROWS, folder / "a.parquet")
-    pyarrow.csv.write_csv(ROWS[1:], folder / "b.csv")
-    for _ in range(2):
-        assert names(monitor.update(folder).changed) == ["a.parquet", "b.csv"]
-    assert monitor.status().volume == 200
+    pq.write_table(ROWS[:300], folder / "a.parquet")
+    pyarrow.csv.write_csv(ROWS[401:], folder / "b.csv")
+    assert names(monitor.update(folder).changed) == ["a.parquet", "b.csv"]
+    assert (monitor.update(folder).changed, monitor.status().volume) == ({}, 499)
+
+
+def test_a_store_that_lists_finer_times_than_it_tells_is_read(folder):
+    class Coarse:
+        def get_file_info(self, path):
+            seconds = int(os.stat(path).st_mtime)
+            return pyarrow.fs.FileInfo(path, size=os.stat(path).st_size, mtime_ns=seconds * 10**9)
+
+    pq.write_table(ROWS, path := folder / "a.parquet")
+    store = Coarse()
+    listed = File(store, str(path), "a.parquet", path.stat().st_size, path.stat().st_mtime_ns)
+    confirm_unchanged(listed)
+    with pytest.raises(rs.InputError, match="still being written"):
+        confirm_unchanged(replace(listed, modified=listed.modified - 2 * 10**9))
 
 
 def test_of_a_text_file_that_grew_only_the_new_rows_are_read(monitor, folder):
@@ -185,7 +205,7 @@ def test_bad_settings_leave_no_file(tmp_path, options, message):
 
 def test_a_foreign_or_newer_file_is_refused_untouched(tmp_path, monitor):
     (tmp_path / "text").write_text("score,label\n" * 100)
-    for name, statement in (("other", "CREATE TABLE t (x)"), ("m.db", "PRAGMA user_version = 2")):
+    for name, statement in (("other", "CREATE TABLE t (x)"), ("m.db", "PRAGMA user_version = 3")):
         with closing(sqlite3.connect(tmp_path / name)) as db:
             db.execute(statement)
     for name, message in (
@@ -232,3 +252,29 @@ def test_several_may_make_one_store_at_once(tmp_path):
     with ThreadPoolExecutor(4) as pool:
         made = pool.map(lambda i: rs.Monitor(tmp_path / f"{i // 4}.db").status(), range(200))
         assert {status.n_windows for status in made} == {0}
+
+
+def test_alter_says_from_when_each_setting_holds(tmp_path):
+    monitor, rows = rs.Monitor(tmp_path / "m.db", thresholds=[0.3, 0.5]), traffic(3, 20_000)
+    other = rs.Monitor(tmp_path / "m.db")
+    monitor.update(rows[:30_000])
+    holds = monitor.alter(delay="2h", missing="drop", thresholds=[0.5, 0.07], label="label")
+    assert holds == {"delay": None, "missing": at(2), "thresholds": at(2)}
+    other.update(rows[30_000:])
+    assert other.update({"time": [at(2)], "score": [math.nan]}).n_added == 1
+    found = rs.Monitor(tmp_path / "m.db", delay="2h").windows().to_pydict()
+    expected = [
+        np.mean(rows["score"].to_numpy()[i : i + 20_000] >= 0.5) for i in (0, 20_000, 40_000)
+    ]
+    assert found["flag_rate_at_0.5"] == pytest.approx(expected, abs=1e-12)
+    assert np.isnan(found["flag_rate_at_0.07"]).tolist() == [True, True, False]
+    assert monitor.evaluation().confusion(0.5) == rs.evaluate_stream(rows).confusion(0.5)
+    for options in ({"window": "1d"}, {"id": "id"}, {"by": "country"}):
+        with pytest.raises(rs.InputError, match="without the old rows"):
+            monitor.alter(**options)
+
+
+def test_one_thread_starts_no_other(tmp_path, monkeypatch):
+    monkeypatch.setattr(threading.Thread, "start", lambda _: pytest.fail("A thread started."))
+    monitor = rs.Monitor(tmp_path / "m.db", threads=1)
+    assert monitor.update(traffic(2, 200_000)).n_added == 400_000

@@ -2,9 +2,11 @@ import math
 import time
 import uuid
 from datetime import timedelta
+from decimal import Decimal
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.csv
 import pytest
 from traffic import DAY, START, at, positives, shuffled_pieces, traffic, unlabelled
 
@@ -48,6 +50,7 @@ def test_updates_count_what_they_met(tmp_path):
     assert (e.n_positive, e.n_negative, e.score_range) == (1, 1, (0.1, 0.2))
 
 
+ROUNDED = [1.0, 2.0**60], ["1", "1.23457E+11"], ["1", "1.2e+17"]
 ID = uuid.UUID(int=2**100 + 200)
 
 
@@ -56,6 +59,11 @@ ID = uuid.UUID(int=2**100 + 200)
     [
         ([7], ["7"], 1),
         ([7.0], pa.array([7], pa.uint8()), 1),
+        *[([100_000], [text], 1) for text in ("100000.0", "1e+05", "1.0E5", "100000,0", "1E+5")],
+        (["100000.000"], pa.array([Decimal(100_000)], pa.decimal128(38, 9)), 1),
+        ([str(10**25)], pa.array([Decimal(10**25)], pa.decimal128(38, 9)), 1),
+        (["100"], ["100,000"], 0),
+        (["1.5"], ["1.50"], 0),
         (["007"], [7], 0),
         (["1e3"], ["1000"], 0),
         ([2**63 - 1], [str(2**63 - 1)], 1),
@@ -73,7 +81,9 @@ def test_ids_match_across_types(tmp_path, scored, labelled, matches):
     assert monitor.evaluation().n_positive == matches
 
 
-@pytest.mark.parametrize(("ids", "message"), [([1, None], "missing"), ([1.0, 2.0**60], "rounded")])
+@pytest.mark.parametrize(
+    ("ids", "message"), [([1, None], "missing"), *[(ids, "rounded") for ids in ROUNDED]]
+)
 def test_a_bad_id_undoes_the_whole_source(tmp_path, ids, message):
     monitor = rs.Monitor(tmp_path / "m.db", id="id")
     good = {"id": [5, 6], "time": [START] * 2, "score": [0.1, 0.2]}
@@ -103,10 +113,80 @@ def test_positives_only_mature_by_event_time(tmp_path):
     assert monitor.evaluation().confusion() == rs.evaluate_stream(rows).confusion()
 
 
-def test_a_row_from_the_future_matures_nothing_recent(tmp_path):
-    monitor = rs.Monitor(tmp_path / "m.db", negative_after="3d", time_unit="s")
-    monitor.update({"time": [time.time(), time.time() + 999 * DAY], "score": [0.1, 0.2]})
-    assert monitor.windows()["mature"].to_pylist() == [False, False]
+@pytest.mark.parametrize("id", [None, "id"])
+def test_rows_from_the_future_are_set_aside_until_their_time(tmp_path, monkeypatch, id):
+    monitor, path = rs.Monitor(tmp_path / "m.db", id=id, time_unit="s"), tmp_path / "a.csv"
+    times = [int(time.time()) + days * DAY for days in (0, 3, 2_000_000)]
+    path.write_text("id,time,score\n" + "".join(f"{t},{t},0.5\n" for t in times))
+    update = monitor.update(path)
+    assert (update.n_added, update.n_set_aside, monitor.status().volume) == (1, 2, 1)
+    assert "line 3" in update.set_aside[str(path)]
+    pass_days(monkeypatch, 3)
+    assert (monitor.update(path).n_set_aside, monitor.status().volume) == (1, 2)
+
+
+@pytest.mark.parametrize("alone", [False, True])
+@pytest.mark.parametrize("hours", [-400_000, 30, 9000])
+def test_a_stray_row_in_a_replay_sets_no_clock(tmp_path, alone, hours):
+    monitor, rows = rs.Monitor(tmp_path / "m.db", negative_after="5h"), unlabelled(traffic(10, 200))
+    monitor.set_reference(rs.evaluate_stream(traffic(1, 20_000, seed=1)))
+    stray = unlabelled(traffic(1, 1, first=abs(hours)))
+    stray = stray.set_column(
+        1, "time", pa.array([at(hours).replace(tzinfo=None)], pa.timestamp("s"))
+    )
+    for source in [rows, stray] if alone else [pa.concat_tables([rows, stray])]:
+        monitor.update(source)
+    assert at(9.9) < monitor.status().newest_score < at(10)
+    assert sum(monitor.windows(START)["mature"].to_pylist()) == 4
+    assert "volume" not in [alert.rule for alert in monitor.alerts()]
+    assert monitor.drop(timedelta(hours=20)) == (hours < 0)
+
+
+def test_as_of_is_never_in_the_future_and_can_be_corrected(tmp_path):
+    monitor = rs.Monitor(tmp_path / "m.db", id="id", negative_after="3d")
+    monitor.update(unlabelled(traffic(2, 10)))
+    with pytest.raises(rs.InputError, match="in the future"):
+        monitor.add_labels({"id": [1]}, value=1, as_of="2099-01-01")
+    for as_of, mature in ("2025-03-01", True), ("2024-03-02", False):
+        monitor.add_labels({"id": [1]}, value=1, as_of=as_of)
+        assert monitor.windows()["mature"].to_pylist() == [mature] * 2
+
+
+@pytest.mark.parametrize("id", [None, "id"])
+@pytest.mark.parametrize("as_text", [False, True])
+def test_rows_that_can_never_get_a_label_never_become_negative(tmp_path, id, as_text):
+    rows = traffic(3, 1000)
+    blocked = rows["score"].to_numpy() > 0.6
+    rows = rows.append_column("decision", pa.array(np.where(blocked, "block", "allow")))
+    options = {"negative_after": "0s", "unlabelled_if": "decision == block", "by": "country"}
+    monitor = rs.Monitor(tmp_path / "m.db", id=id, **options)
+    pyarrow.csv.write_csv(unlabelled(rows) if id else rows, tmp_path / "a.csv")
+    monitor.update(tmp_path / "a.csv" if as_text else unlabelled(rows) if id else rows)
+    if id:
+        monitor.add_labels(positives(rows), value=1, as_of=at(9))
+    e, expected = monitor.evaluation(), rs.evaluate_stream(rows.filter(~blocked))
+    assert (e.confusion(), e.n_unlabelled) == (expected.confusion(), blocked.sum())
+    flagged = rows["score"].to_numpy()[:1000] >= 0.5
+    assert monitor.windows()["flag_rate"][0].as_py() == pytest.approx(flagged.mean())
+
+
+@pytest.mark.parametrize("scores_first", [False, True])
+def test_an_old_label_that_comes_again_undoes_no_reversal(tmp_path, scores_first):
+    monitor = rs.Monitor(tmp_path / "m.db", id="id", label_time="at")
+    scores = {"id": [1, 2], "time": [START] * 2, "score": [0.9, 0.8]}
+    old = {"id": [1, 2], "label": [1, 1], "at": ["2024-03-02 10:00:00.1"] * 2}
+    reversal = {"id": [1, 1], "label": [0, 1], "at": ["2024-03-02 10:00:00.2", "2024-03-01"]}
+    for source in [scores] * scores_first + [old, reversal, old, scores]:
+        (monitor.update if source is scores else monitor.add_labels)(source)
+    assert (monitor.evaluation().n_positive, monitor.evaluation().n_negative) == (1, 1)
+
+
+def test_a_longer_batch_of_labels_is_read(tmp_path):
+    monitor = rs.Monitor(tmp_path / "m.db", id="id")
+    monitor.update(unlabelled(traffic(1, 10)))
+    for ids, skipped in ([1], []), ([1], ["7"]), ([1, 2], []):
+        assert monitor.add_labels({"id": ids}, value=1, batch_id=7).skipped == skipped
+    assert monitor.evaluation().n_positive == 2
 
 
 def test_a_value_of_one_is_positive_beside_named_labels(tmp_path):

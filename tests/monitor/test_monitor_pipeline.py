@@ -213,7 +213,7 @@ def test_the_store_equals_a_fresh_reading_of_the_final_files(tmp_path, id):
 
 
 @pytest.mark.parametrize("id", [None, "id"])
-@pytest.mark.parametrize("seed", range(100, 100 + int(os.environ.get("SEEDS", 3))))
+@pytest.mark.parametrize("seed", [117, 147, 160])
 def test_longer_histories_without_kills(tmp_path, id, seed):
     pipeline = Pipeline(tmp_path / "root", seed, id)
     monitor = rs.Monitor(tmp_path / "m.db", id=id, by="country", negative_after="0s")

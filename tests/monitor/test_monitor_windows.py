@@ -100,6 +100,8 @@ MOMENT = datetime(2024, 3, 1, 23, 30, tzinfo=UTC)
         (["2024-03-02T00:30:00.123456789+01:00"], {}),
         (["2024-03-01", "2024-03-01T05:00Z", "2024-03-01 06:00", "20240301"], {}),
         (pa.array(["2024-03-01T05:00:00Z"]).dictionary_encode(), {}),
+        ([20240301], {}),
+        ([2024030123], {}),
         ([int(MOMENT.timestamp()) * 1000], {"time_unit": "ms"}),
         ([MOMENT.timestamp() + 0.5], {"time_unit": "s"}),
         ([str(int(MOMENT.timestamp()))], {"time_unit": "s"}),
@@ -117,7 +119,8 @@ def test_times_of_any_type(tmp_path, time, options):
         (["2024-03-01", None], "row 2 .* column 'time': the time is missing"),
         (["2024-03-01", "soon"], "row 2 .*'soon' is not a time"),
         ([1709251200, 1709251201], "time_unit"),
-        (["1709251200", "1709251201"], "time_unit"),
+        (["1709251200000", "1709251201000"], 'time_unit="ms"'),
+        ([20240301, 20241301], r"row 2 .* is not a time(?!.*time_unit)"),
         (pa.array([0, 2**60], pa.timestamp("s")), "row 2 .* outside the years"),
     ],
 )
@@ -129,7 +132,7 @@ def test_a_bad_time_is_named_and_changes_nothing(tmp_path, time, message):
 
 
 @pytest.mark.parametrize("zone", ["America/New_York", "Asia/Kathmandu", "America/Havana"])
-@pytest.mark.parametrize("window", ["1h", "2h", "6h", "1d", "1w"])
+@pytest.mark.parametrize("window", ["1h", "2h", "6h", "1d", "1w", "1mo"])
 @pytest.mark.parametrize("first", [7, 245])
 def test_windows_follow_a_zones_clocks_through_its_changes(tmp_path, zone, window, first):
     rows = traffic(4, 96, first=first, length=DAY)
@@ -170,3 +173,17 @@ def test_a_third_label_is_an_error_in_a_later_run(tmp_path):
 def test_a_mistyped_label_column_is_not_taken_for_no_labels(tmp_path):
     with pytest.raises(rs.InputError, match="Did you mean 'label'"):
         rs.Monitor(tmp_path / "m.db", label="lable").update(traffic(1, 10))
+
+
+def test_days_are_not_taken_for_seconds(tmp_path):
+    with pytest.raises(rs.InputError, match="Leave out time_unit"):
+        rs.Monitor(tmp_path / "m.db", time_unit="s").update({"time": [20240301], "score": [0.5]})
+
+
+@pytest.mark.parametrize(("window", "days"), [("1mo", [31, 30, 31, 28]), ("3mo", [31, 89])])
+def test_calendar_months(tmp_path, window, days):
+    monitor = rs.Monitor(tmp_path / "m.db", window=window)
+    monitor.update(traffic(120, 1, length=DAY))
+    assert monitor.windows()["volume"].to_pylist() == days
+    assert {start.day for start in monitor.windows()["end"].to_pylist()} == {1}
+    assert monitor.windows(rolling="6mo")["volume"].to_pylist() == np.cumsum(days).tolist()

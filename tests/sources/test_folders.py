@@ -3,8 +3,10 @@
 import json
 import os
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.dataset as ds
+import pyarrow.parquet as pq
 import pytest
 from input_cases import TABLE, assert_read, numbered, refused, write, write_text
 
@@ -43,7 +45,8 @@ def test_data_is_read_whatever_its_name(tmp_path, name, ending):
     assert_read(tmp_path / "i*", copies=2)
     with rs.Monitor(tmp_path / "m.db", time="day") as monitor:
         dated = (tmp_path / "in").rename(tmp_path / "day=2024-01-12")
-        assert monitor.update(dated).n_added == 12
+        update = monitor.update(dated)
+        assert (update.n_added, update.n_repeated) == (6, 6)
 
 
 def test_notes_and_leftovers_are_skipped(tmp_path):
@@ -131,19 +134,19 @@ def test_any_part_of_a_table_is_refused(tmp_path, log, advice, part):
     assert_read(live)
 
 
-def test_a_monitor_reads_a_tables_live_files_once(tmp_path):
-    files = [str(write(tmp_path / f"day=2024-01-12/{n}.parquet")) for n in range(3)]
+def test_a_monitor_follows_a_tables_live_files(tmp_path):
+    (folder := tmp_path / "day=2024-01-12").mkdir()
     (tmp_path / "_delta_log").mkdir()
+    scores = np.random.default_rng(0).random(300)
+    for name, own in ("a", scores[:100]), ("b", scores[100:]), ("all", scores), ("new", scores**2):
+        pq.write_table(pa.table({"score": own}), folder / f"{name}.parquet")
     store = pa.fs.SubTreeFileSystem(str(tmp_path), pa.fs.LocalFileSystem())
     with rs.Monitor(tmp_path / "m.db", time="day") as monitor:
-        for n_live, n_added in (1, 6), (1, 0), (2, 6):
-            live = [os.path.relpath(file, tmp_path) for file in files[:n_live]]
+        for names, n_added in ("a", 100), ("a", 0), ("a b", 200), ("all", 0), ("new", 300):
+            live = [f"{folder.name}/{name}.parquet" for name in names.split()]
             dataset = ds.dataset(live, filesystem=store, partitioning="hive")
             assert monitor.update(dataset).n_added == n_added
-        with refused("may repeat old rows"):
-            monitor.update(
-                ds.dataset([live[0].replace("0.", "2.")], filesystem=store, partitioning="hive")
-            )
+        assert monitor.status().volume == 300
 
 
 @pytest.mark.parametrize("part", ["", "day=1", "*/*.parquet"])

@@ -47,7 +47,7 @@ class Seasons:
     exempt: Array  # by judged step and group, whether it is part of the reference
     complete_until: int
     clock: int
-    # By rule and pool, where the change is past its limit, however surely.
+    # By rule and pool, the change over its limit.
     _moved: dict[str, list[Array]] = field(default_factory=dict)
 
     @np.errstate(all="ignore")  # too few rows give NaN
@@ -63,11 +63,11 @@ class Seasons:
             return {"means": f"has gone from {number(old)} to {number(new)}"}
 
         judged = [self._against_reference(rule.limit, change, length) for length in pools.lengths]
-        self._moved[rule.name] = [each.change.size > rule.limit for each in judged]
+        self._moved[rule.name] = [each.change.size / rule.limit for each in judged]
         for moved in filter(None, map(self._moved.get, rule.causes)):
+            # A cause that is likely to fail gets the time to, and so to name the fault.
             for length, each, cause in zip(pools.lengths, judged, moved, strict=True):
-                if length < pools.day:  # its cause gets a day to show, and to name the fault
-                    each.failed[cause] = False
+                each.failed[cause > (1 if length < pools.day else 2)] = False
         return self._evidence(judged, rule.limit, change, rule.words, words)
 
     @np.errstate(all="ignore")
@@ -179,7 +179,7 @@ class Seasons:
         if (young := np.isnan(least)).any():
             # Before a week has passed, only a deep fall on a working day can be told from a lull.
             days = np.fmin.reduce([earlier(pools.day * n)[0] for n in range(1, 7)])
-            last_step = np.where(count[:, :1] == 0, pools(lasts - lengths, 1, t.VOLUME), np.nan)
+            last_step = np.where(count[:, :1] == 0, pools(lasts - lengths, 1, t.VOLUME), 0)
             days = np.where(np.isnan(days), last_step, days)
             weekdays = [
                 pools.calendar.to_datetime(s).weekday() for s in pools.starts[lasts].tolist()

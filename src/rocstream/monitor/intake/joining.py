@@ -54,7 +54,7 @@ class Joiner:
         self._session, self._kept, self._source = session, KeptRows(session), source
         self._checker = ScoreChecker(settings, LabelReader(settings.options))
         self._slices, self._first_row = SliceHasher(), session.fact("next_row", 0)
-        self._n_own_conflicts = 0
+        self._n_own_conflicts, self._by_slice = 0, session.fact("ids_by_slice", False)
         self._relabelled, self._rescored = set[int](), set[int]()
 
     def admit(self, batch: Batch, scored: Scored, ids: pa.Array, slices: Array | None) -> Scored:
@@ -69,17 +69,24 @@ class Joiner:
         # In the order of the index, each of its pages is visited once.
         by_id = buffers.values(buffers.compute().array_sort_indices(ids)).view(np.int64)
         values = id_values(ids.take(buffers.wrap(by_id)))
-        keys = _Keys(by_id, values, None if slices is None else slices[by_id])
-        holders, labels = numbers.copy(), scored.labels.copy()
-        holders[by_id], labels[by_id] = self._claim(keys, numbers[by_id], labels[by_id])
-        new = holders == numbers
         stored = replace(batch, columns=kept_columns(batch) | {"id": ids})
-        self._write_chunks(stored, labels, placed, by_window, first)
+        holders, labels = numbers.copy(), scored.labels.copy()
+        with self._session.undoable() as undo:
+            own = slices[by_id] if self._by_slice and slices is not None else None
+            claimed = self._claim(_Keys(by_id, values, own), numbers[by_id], labels[by_id])
+            holders[by_id], labels[by_id] = claimed
+            self._write_chunks(stored, labels, placed, by_window, first)
+            new = holders == numbers
+            if self._compare(np.flatnonzero(~new), holders, scored, slices):
+                undo()
+                self._by_slice = True
+                self._session.set_fact("ids_by_slice", True)
+                self.index_again()
+                return self.admit(batch, scored, ids, slices)
         scored = scored._replace(labels=labels)
         if new.all():
             return scored
         self.counts["n_repeated"] += size - int(new.sum())
-        self._compare(holders[~new], scored.rows.scores[~new])
         # A repeat may bring the label that the row lacked, but a retry must not undo a later one.
         self._relabel(holders[~new], labels[~new] - _REPEAT, overrule=False)
         return scored.where(new)
@@ -181,10 +188,10 @@ class Joiner:
 
     def index_again(self) -> None:
         """Index all kept rows, and give them the labels that wait under another spelling."""
-        for start in self._session.starts():
-            for chunk in self._kept.chunks_in(start):
-                keys = self._keys(chunk, chunk.labels < _REPEAT)
-                self._kept.number_new(keys.ids, keys.slices, chunk.first + keys.places)
+        self._kept.release_all()
+        for chunk in self._kept.all_chunks():
+            keys = self._keys(chunk, chunk.labels < _REPEAT)
+            self._kept.number_new(keys.ids, keys.slices, chunk.first + keys.places)
         if waiting := self._kept.waiting_labels():
             ids, labels = map(list, zip(*waiting, strict=True))
             spelt = id_values(respelt(pa.array(list(map(str, ids)), pa.large_string()))[0])
@@ -236,22 +243,33 @@ class Joiner:
     def _keys(self, chunk: Chunk, chosen: Array) -> _Keys:
         places, batch = np.flatnonzero(chosen), self._kept.rows(chunk)
         ids = respelt(batch.columns["id"].take(buffers.wrap(places)))[0]
-        sliced = self._session.settings.options.by
-        slices = self._slices.of(self._checker.rows(batch)) if sliced else None
+        slices = self._slices.of(self._checker.rows(batch)) if self._by_slice else None
         return _Keys(places, id_values(ids), None if slices is None else slices[places])
 
     def _is_own(self, chunk: Chunk) -> bool:
         return bool(chunk.first >= self._first_row)
 
-    def _compare(self, holders: Array, scores: Array) -> None:
-        step = len(holders) // _COMPARED + 1
-        order = holders[::step].argsort()
-        holders, scores = holders[::step][order], scores[::step][order]
-        for chunk, places, span in self._by_chunk(holders):
-            theirs = self._checker.rows(self._kept.rows(chunk)).scores[places]
-            alike = np.isclose(theirs, scores[span], rtol=1e-4, atol=1e-6, equal_nan=True)
-            self.conflicts[chunk.source] += (n_rows := step * int((~alike).sum()))
-            self._n_own_conflicts += n_rows * self._is_own(chunk)
+    def _compare(
+        self, repeats: Array, holders: Array, scored: Scored, slices: Array | None
+    ) -> bool:
+        """Count the repeats that have another score, unless they show that each slice has its own
+        row for an id, as with one slice for each model."""
+        step = len(repeats) // _COMPARED + 1
+        repeats = repeats[::step][holders[repeats[::step]].argsort()]
+        conflicts, n_own, n_elsewhere = Counter[int](), 0, 0
+        for chunk, places, span in self._by_chunk(holders[repeats]):
+            theirs, mine = self._checker.rows(self._kept.rows(chunk)), repeats[span]
+            scores = theirs.scores[places], scored.rows.scores[mine]
+            differ = ~np.isclose(*scores, rtol=1e-4, atol=1e-6, equal_nan=True)
+            conflicts[chunk.source] += (n_rows := step * int(differ.sum()))
+            n_own += n_rows * self._is_own(chunk)
+            if slices is not None and (their_slices := self._slices.of(theirs)) is not None:
+                n_elsewhere += step * int((differ & (their_slices[places] != slices[mine])).sum())
+        if n_elsewhere > max(len(holders) / 100, 1):
+            return True
+        self.conflicts += conflicts
+        self._n_own_conflicts += n_own
+        return False
 
     def _relabel(self, numbers: Array, labels: Array, *, overrule: bool = True) -> None:
         given = np.flatnonzero(labels <= POSITIVE)

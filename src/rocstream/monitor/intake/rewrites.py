@@ -220,7 +220,7 @@ class Case:
         return (
             self.on_rewrite == "replace"
             or old.sketch.oldest == self.new.oldest
-            or self._meets(old)
+            or (self._meets(old) and not self._follows([old]))
             or self.new.shares_rows_with(old.sketch)
         )
 

@@ -13,6 +13,7 @@ from rocstream.columns.text import parse_times
 from rocstream.errors import CellError, InputError
 from rocstream.kernels.jit import Array
 from rocstream.monitor.calendar import DAY, Calendar
+from rocstream.spelling import parse_moment
 
 TICKS = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 # From the year 200, so that any window's ends are datetimes, to the end of 9999.
@@ -102,11 +103,12 @@ def _ticks(column: pa.Array, calendar: Calendar, unit: str | None) -> tuple[Arra
     places, moments = buffers.values(codes), list[int]()
     for text in (distinct if buffers.is_text(kind) else distinct.cast(pa.string())).to_pylist():
         try:
-            moments.append(calendar.moment(_in_digits(text) or text))
+            fraction = getattr(parse_moment(text.strip()), "microsecond", 0) if "." in text else 0
+            moments.append(calendar.moment(_in_digits(text) or text) * TICKS["us"] + fraction)
         except InputError as error:
             row = int(np.argmax(places == len(moments)))
             raise CellError(f"{error}{_advice_on_unit(text)}", row) from None
-    return np.array(moments)[places], 1
+    return np.array(moments)[places], TICKS["us"]
 
 
 def _counted(column: pa.Array, unit: str) -> tuple[Array, int]:

@@ -75,6 +75,9 @@ class KeptRows:
             pairs = zip(ids, slices.tolist(), strict=True)
             self._db.executemany("DELETE FROM ids WHERE id = ? AND slice = ?", pairs)
 
+    def release_all(self) -> None:
+        self._db.execute("DELETE FROM ids")
+
     def add_chunk(self, chunk: Chunk, rows: Batch) -> None:
         self._db.execute(
             "INSERT INTO chunks (first, start, source, labels, columns, arrived) "
@@ -89,6 +92,10 @@ class KeptRows:
 
     def chunks_in(self, start: int) -> list[Chunk]:
         return sorted(self._chunks("start = ?", start), key=lambda chunk: chunk.first)
+
+    def all_chunks(self) -> Iterator[Chunk]:
+        firsts = self._db.execute("SELECT first FROM chunks ORDER BY 1").fetchall()
+        return (self.chunk_with(first) for (first,) in firsts)
 
     def rows(self, chunk: Chunk) -> Batch:
         query, rows = "SELECT columns FROM chunks WHERE first = ?", None

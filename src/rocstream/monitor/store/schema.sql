@@ -36,6 +36,7 @@ CREATE INDEX IF NOT EXISTS parts_by_source ON parts (source);
 
 -- Rows kept for joining are numbered. A chunk holds those of one window from `first` on: a byte
 -- for each label, and the columns as an Arrow stream. An id has no type, so "007" is not 7.
+-- Its `slice` is a hash once slices have been seen to share ids, and until then 0.
 CREATE TABLE IF NOT EXISTS ids (
     id, slice INTEGER, row INTEGER NOT NULL, PRIMARY KEY (id, slice)
 ) WITHOUT ROWID;
