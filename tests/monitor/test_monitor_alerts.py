@@ -45,11 +45,12 @@ def test_a_tripled_flag_rate_is_caught_where_psi_is_blind(tmp_path, reference):
 
 
 def test_a_gap_is_withdrawn_when_its_rows_come(monitor):
-    rows = unlabelled(traffic(10, 1000))
+    monitor.update(unlabelled(traffic(100, 1000)))
+    rows = unlabelled(traffic(10, 1000, first=100))
     monitor.set_rules("missing_windows <= 0")
     monitor.update(pa.concat_tables([rows[:4000], rows[6000:]]))
-    assert fired(monitor) == [(at(4), "volume"), (at(4), "missing_windows <= 0")]
-    assert [(alert.end, alert.value) for alert in monitor.alerts()] == [(at(6), 0), (at(6), 2)]
+    assert fired(monitor) == [(at(104), "volume"), (at(104), "missing_windows <= 0")]
+    assert [(alert.end, alert.value) for alert in monitor.alerts()] == [(at(106), 0), (at(106), 2)]
     monitor.update(rows[4000:6000])
     assert [alert.state for alert in monitor.alerts()] == ["withdrawn"] * 2
     assert fired(monitor) == []

@@ -184,6 +184,7 @@ def test_one_of_many_files_is_replaced_by_reading_the_others_again(tmp_path):
     monitor.update(tmp_path / "s")
     assert monitor.evaluation().brier() == pytest.approx(rs.evaluate_stream(shards).brier(), 1e-12)
     paths[0].unlink()
+    monitor.update(tmp_path / "s")
     put(rescored(shards[4], 0.5), paths[4])
     assert "sources that are gone" in monitor.update(tmp_path / "s").failed[str(paths[4])]
     assert volumes(monitor) == [48_000]
@@ -195,8 +196,9 @@ def test_a_batch_that_comes_again(tmp_path, id):
     monitor.update(rows[:600], batch_id=7)
     assert monitor.update(rows, batch_id=7).n_added == 400
     assert monitor.update(rows[:600], batch_id=7).skipped == ["7"]
-    with pytest.raises(rs.InputError, match="batch_id of other rows"):
-        monitor.update(hour(5), batch_id=7)
+    for others in hour(5), hour(0, seed=2):
+        with pytest.raises(rs.InputError, match="batch_id of other rows"):
+            monitor.update(others, batch_id=7)
     assert volumes(monitor) == [2 * N]
 
 
@@ -257,3 +259,81 @@ def test_a_backfill_that_spills_is_the_same(tmp_path, monkeypatch, id, shuffled)
     spilled.update(rows.to_batches(300))
     same = ["start", "country", "volume", "roc_auc"]
     assert spilled.windows(by="country").select(same) == whole.windows(by="country").select(same)
+
+
+def dated(rows):
+    return rows.set_column(1, "time", rows["time"].cast(pa.date32()))
+
+
+def few_valued(rows):
+    return rows.set_column(2, "score", pa.array((rows["score"].to_numpy() * 4).round() / 4))
+
+
+def test_an_inbox_of_dates_loses_nothing(tmp_path, id):
+    monitor = rs.Monitor(tmp_path / "m.db", id=id, window="1d")
+    for seed in range(3):
+        path = put(dated(hour(0, seed)), tmp_path / "in" / "dt=20240301" / f"{seed}.parquet")
+        if monitor.update(tmp_path / "in").failed:
+            assert id is None
+            monitor.update(tmp_path / "in", on_rewrite="add")
+        path.unlink()
+        monitor.update(tmp_path / "in")
+    assert volumes(monitor) == [3 * N]
+
+
+def test_equal_scores_at_other_times_are_other_rows(tmp_path):
+    monitor, first = rs.Monitor(tmp_path / "m.db"), few_valued(hour(0))
+    put(first, tmp_path / "s" / "a.parquet")
+    put(hour(0, seed=1).set_column(2, "score", first["score"]), tmp_path / "s" / "b.parquet")
+    assert (monitor.update(tmp_path / "s").failed, volumes(monitor)) == ({}, [2 * N])
+
+
+@pytest.mark.parametrize("together", [False, True])
+def test_a_split_of_few_scores_may_come_before_its_file_goes(tmp_path, together):
+    monitor, rows, folder = rs.Monitor(tmp_path / "m.db"), few_valued(hour(0)), tmp_path / "s"
+    monitor.update(put(rows, folder / "a.parquet"))
+    for number, piece in enumerate(shuffled_pieces(rows, 4)):
+        put(piece, folder / f"{number}.parquet")
+        if not together:
+            monitor.update(folder)
+    monitor.update(folder)
+    (folder / "a.parquet").unlink()
+    assert (monitor.update(folder).failed, volumes(monitor)) == ({}, [N])
+
+
+def test_a_shadow_models_file_replaces_no_champions(tmp_path):
+    monitor = rs.Monitor(tmp_path / "m.db", id="id", by="country")
+    for name, rows in ("champion", hour(0)), ("shadow", rescored(hour(0))):
+        rows = rows.set_column(4, "country", pa.array([name] * N))
+        monitor.update(put(rows, tmp_path / "in" / f"{name}.parquet").parent)
+        (tmp_path / "in" / f"{name}.parquet").unlink()
+    assert monitor.windows(by="country")["volume"].to_pylist() == [N, N]
+
+
+@pytest.mark.parametrize("as_dates", [False, True])
+def test_an_export_of_the_last_rows_loses_none(tmp_path, id, as_dates):
+    monitor = rs.Monitor(tmp_path / "m.db", id=id, window="1d")
+    rows = pa.concat_tables(hour(24 * day, n=300) for day in range(6))
+    for first in range(0, 801, 200):
+        monitor.update(
+            put((dated(rows) if as_dates else rows)[first : first + 1000], tmp_path / "a.csv")
+        )
+    assert volumes(monitor) == [300] * 6
+
+
+def test_an_earlier_export_takes_no_labels_away(tmp_path):
+    monitor, rows = rs.Monitor(tmp_path / "m.db"), hour(0)
+    partly = pa.array(rows["label"].to_numpy(), mask=np.arange(N) >= 300)
+    early = put(rows.set_column(3, "label", partly), tmp_path / "s" / "early.parquet")
+    monitor.update(tmp_path / "s")
+    monitor.update(put(rows, tmp_path / "s" / "final.parquet"))
+    monitor.update(early.rename(early.with_name("old.parquet")).parent)
+    assert monitor.evaluation().n_rows == N
+
+
+def test_times_that_are_corrected_in_place_leave_no_rows_behind(tmp_path):
+    monitor, rows = rs.Monitor(tmp_path / "m.db"), pa.concat_tables(map(hour, range(4)))
+    monitor.update(put(rows, tmp_path / "a.parquet"))
+    later = pa.array(rows["time"].to_numpy() + np.timedelta64(1, "h"))
+    monitor.update(put(rows.set_column(1, "time", later), tmp_path / "a.parquet"))
+    assert (volumes(monitor), monitor.windows()["start"][0].as_py()) == ([N] * 4, at(1))

@@ -69,6 +69,16 @@ def test_a_compaction_is_held_until_the_originals_go(monitor, folder):
     assert (monitor.update(folder).failed, volumes(monitor)) == ({}, [60] * 3)
 
 
+def test_replacing_a_window_reads_its_other_files_again(monitor, folder):
+    lines = hourly_csv(1, factor=0).splitlines(keepends=True)
+    (folder / "more.csv").write_text("".join(lines[:31]))
+    assert monitor.update(folder / "more.csv", on_rewrite="add").n_added == 30
+    (folder / "0.csv").write_text(hourly_csv(0, factor=0) + "".join(lines[31:]))
+    assert monitor.update(folder).failed
+    monitor.update(folder, on_rewrite="replace")
+    assert volumes(monitor) == [60, 120, 60]
+
+
 def test_its_dropped_windows_are_read_in_again(monitor, folder):
     monitor.drop("2024-03-01 02:00")
     assert (monitor.update(folder).n_added, volumes(monitor)) == (120, [60] * 3)

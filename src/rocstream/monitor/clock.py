@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from statistics import median_high, median_low
 
 from rocstream.monitor.calendar import DAY, HOUR, now
+from rocstream.monitor.sketch import Sketch
 from rocstream.monitor.store.session import ALL_TIME, Session, WindowRecord
 
 # Rows that are further than this ahead of the clock on the wall are set aside.
@@ -48,16 +49,18 @@ class Delivery:
         self._session, self.clock = session, session.clock
         self._last = session.fact("scores_arrived", None)
 
-    def note(self, span: float, late: int | None) -> None:
-        """For a source that spans this many seconds, and that a window from `late` on lacked."""
-        session = self._session
+    def note(self, source: Sketch, late: int | None) -> None:
+        """`late` is the first window that has lacked much of this source."""
+        session, span = self._session, source.newest - source.oldest
         delays: dict[str, list[int]] = session.fact("delays", {})
         if self._last is None or self.clock == ALL_TIME[0]:
             # Before there has been a pause, a source of up to about a day tells what to expect.
             delays = {"first": [int(span) if span < 1.1 * DAY else 0, 0]}
         else:
             end = self.clock if late is None else session.settings.calendar.end_of(late)
-            found = now() - self._last, min(self.clock - end + HOUR, _LONGEST_LATENESS)
+            # Time in which nothing was scored, such as a night, was no wait.
+            idle = max(int(source.spans[0, 2]) - self.clock, 0)
+            found = now() - self._last - idle, min(self.clock - end + HOUR, _LONGEST_LATENESS)
             day = str(self.clock // DAY)
             delays.pop("first", None)
             delays[day] = list(map(max, found, delays.get(day, (0, 0))))

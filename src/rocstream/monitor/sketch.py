@@ -11,6 +11,7 @@ from rocstream.kernels.jit import Array
 
 SAMPLE_SIZE = 256
 NO_LIMIT = 2**32 - 1
+_N_SLICES = 8
 _QUANTILES = np.linspace(0, 1, 17)
 # Sources that have no rows in common are taken to share some this often.
 _BY_CHANCE = 1e-7
@@ -42,6 +43,7 @@ class Sketch:
     spans: Array
     n_labelled: int
     variety: int  # a lower bound on its distinct hashes
+    slices: frozenset[int]  # the hashes of some of its slices
 
     @classmethod
     def of(cls, sketches: Sequence["Sketch"]) -> "Sketch":
@@ -61,21 +63,31 @@ class Sketch:
             np.concatenate([sketch.spans for sketch in sketches]),
             sum(sketch.n_labelled for sketch in sketches),
             max(sketch.variety for sketch in sketches),
+            frozenset().union(*(sketch.slices for sketch in sketches)),
         )
 
     def to_bytes(self) -> bytes:
         """All but the parts, as for one source."""
         sample, limit = lowest(self.sample, self.limit)
         span = self.spans[0] if len(self.spans) == 1 else span_of(*self._weighted_times())
-        head = np.array([limit, self.n_labelled, self.variety, *span], "<f8")
+        slices = np.resize(sorted(self.slices), _N_SLICES)
+        head = np.array([limit, self.n_labelled, self.variety, *slices, *span], "<f8")
         return head.tobytes() + sample.astype("<u4").tobytes()
 
     @classmethod
     def from_bytes(cls, data: bytes, parts: dict[int, Part]) -> "Sketch":
-        head = np.frombuffer(data, "<f8", 4 + len(_QUANTILES))
-        limit, n_labelled, variety = map(int, head[:3])
+        head = np.frombuffer(data, "<f8", 4 + _N_SLICES + len(_QUANTILES))
+        limit, n_labelled, variety, *slices = map(int, head[: 3 + _N_SLICES])
         sample = np.frombuffer(data, "<u4", offset=head.nbytes)
-        return cls(parts, sample, limit, head[None, 3:], n_labelled, variety)
+        return cls(
+            parts,
+            sample,
+            limit,
+            head[None, 3 + _N_SLICES :],
+            n_labelled,
+            variety,
+            frozenset(slices),
+        )
 
     @cached_property
     def n_rows(self) -> int:

@@ -38,10 +38,12 @@ class DefaultRule:
     name: str
     limit: float
     change: Callable[[Array, Array], Change]  # from tallies, and the reference's
-    # With {now}, {then}, {moved}, {where} and {since}.
+    # With {now}, {then}, {moved}, {means}, {where}, {since} and {hours}.
     words: str
     causes: tuple[str, ...] = ()  # rules whose faults would make this one fail too
     applies: Callable[[t.Baseline], bool] = lambda _: True
+    # No hour of the day excuses more than this, or a fault that came daily would pass for a custom.
+    most_seasonal: float = math.inf
 
 
 def count_change(count: Array, least: Array, most: Array, stderr: Array | float = 0.0) -> Change:
@@ -161,7 +163,10 @@ def _prevalence(now: Array, then: Array) -> Change:
 
 
 def rules_on_scores(thresholds: tuple[float, ...]) -> list[DefaultRule]:
-    drift = "Scores{where} have drifted since {since}: PSI is {now:.2f}, and their mean {means}."
+    drift = (
+        "Scores{where} have drifted since {since}: PSI is {now:.2f} over {hours}, and their mean "
+        "has gone {means}."
+    )
     rules = [DefaultRule("psi", math.sqrt(0.1), _psi, drift)]
     for place, threshold in enumerate(thresholds):
         words = (
@@ -189,7 +194,8 @@ RULES_ON_LABELS = [
         "roc_auc",
         0.03,
         _roc_auc,
-        "ROC AUC{where} has fallen from {then:.2f} to {now:.2f} since {since}.",
+        "ROC AUC{where} has fallen from {then:.2f} to {now:.2f} in the {hours} since {since}.",
+        most_seasonal=0.1,
     ),
     DefaultRule(
         "normalized_entropy",
@@ -199,5 +205,6 @@ RULES_ON_LABELS = [
         "risen from {then:.2f} to {now:.2f}.",
         ("labels", "psi", "prevalence", "roc_auc"),
         attrgetter("has_losses"),
+        most_seasonal=0.3,
     ),
 ]

@@ -5,12 +5,12 @@ from functools import cache
 
 from rocstream.gates import Rule
 from rocstream.monitor import clock
-from rocstream.monitor.alerts import label_arrivals
+from rocstream.monitor.alerts import label_arrivals, volumes
 from rocstream.monitor.alerts.changes import RULES_ON_LABELS, DefaultRule, rules_on_scores
 from rocstream.monitor.alerts.own_rules import OwnRule
 from rocstream.monitor.alerts.pools import Pools, steps_of
 from rocstream.monitor.alerts.rules import MISSING, needs_labels, needs_reference
-from rocstream.monitor.alerts.seasons import VOLUME_RULE, Seasons
+from rocstream.monitor.alerts.seasons import Seasons
 from rocstream.monitor.alerts.tallies import Baseline
 from rocstream.monitor.alerts.tracking import Tracker
 from rocstream.monitor.calendar import HOUR, now
@@ -31,7 +31,7 @@ def active_rules(session: Session) -> list[str]:
     if not _uses_defaults(session):
         return own
     rules = [*rules_on_scores(session.settings.options.thresholds), *RULES_ON_LABELS]
-    return [VOLUME_RULE, label_arrivals.RULE, *(rule.name for rule in rules), *own]
+    return [volumes.RULE, label_arrivals.RULE, *(rule.name for rule in rules), *own]
 
 
 def judge(session: Session) -> None:
@@ -69,8 +69,8 @@ class _Judge:
     def run(self) -> None:
         session = self._session
         if _uses_defaults(session):
-            self._judge_arrivals()
             self._judge_defaults(rules_on_scores(session.settings.options.thresholds), labels=False)
+            self._judge_arrivals()
             self._judge_defaults(RULES_ON_LABELS, labels=True)
         for text in dict.fromkeys(session.fact("rules", [])):
             self._judge_own(Rule.parse(text))
@@ -89,7 +89,8 @@ class _Judge:
     def _judge_arrivals(self) -> None:
         first = min(self._until.get(_ARRIVALS, self._origin), until := self._clock - HOUR)
         tracker = self._tracker(label_arrivals.RULE, first)
-        tracker.scan(label_arrivals.evidence(self._session, first))
+        lulls = [fault for fault in self._trackers[volumes.RULE].faults if not fault.slice]
+        tracker.scan(label_arrivals.evidence(self._session, first, lulls))
         self._mark(_ARRIVALS, until, [tracker], labels=False)
 
     def _judge_defaults(self, rules: list[DefaultRule], *, labels: bool) -> None:
@@ -104,7 +105,7 @@ class _Judge:
         first = steps.start_of(max(min(self._until.get(name, self._origin), until), self._origin))
         lag = self._session.settings.negative_after or 0 if labels else 0
         trackers = [self._tracker(rule.name, first, rule.causes, lag) for rule in rules]
-        volume = [] if labels else [self._tracker(VOLUME_RULE, first)]
+        volume = [] if labels else [self._tracker(volumes.RULE, first)]
         for period in self._references:
             for tracker in trackers:
                 tracker.end_all(period.start)

@@ -173,6 +173,6 @@ def _with_all_rows(results: list[_Result]) -> list[_Result]:
     if not (results and results[0].key):
         return results
     if not in_most_slices(len(failures), len(results)):
-        return [_Result((), True), *results]
+        return results if failures else [_Result((), True), *results]
     message = f"{failures[0].message}, and {len(failures) - 1} more"
     return [failures[0]._replace(key=(), message=message), *results]

@@ -86,3 +86,12 @@ class Pools:
         )
         tally[:, tallies.FILLED] = tally[:, tallies.VOLUME] > 0
         return tally
+
+
+def median(values: Array, *, high: bool) -> Array:
+    """Along the first axis, of those that are known. Of two in the middle, the high or the low."""
+    if not len(values):
+        return np.full(values.shape[1:], np.nan)
+    place = (np.isfinite(values).sum(axis=0) - (not high)).clip(0) // 2
+    middle: Array = np.take_along_axis(np.sort(values, axis=0), place[None], axis=0)[0]
+    return middle

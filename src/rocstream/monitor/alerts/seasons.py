@@ -2,21 +2,21 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from rocstream.gates import slice_name
 from rocstream.kernels.jit import Array
 from rocstream.monitor.alerts import tallies as t
-from rocstream.monitor.alerts.changes import Change, DefaultRule, count_change
-from rocstream.monitor.alerts.pools import WEEKS, Pools
+from rocstream.monitor.alerts import volumes
+from rocstream.monitor.alerts.changes import TO_CLEAR, TO_FAIL, Change, DefaultRule
+from rocstream.monitor.alerts.pools import WEEKS, Pools, median
 from rocstream.monitor.alerts.tracking import Evidence, Finding, in_most_slices
 from rocstream.monitor.calendar import DAY, HOUR, WEEK, duration_in_words
 from rocstream.options import Options
 from rocstream.present.wording import number
 
-VOLUME_RULE, _VOLUME_LIMIT = "volume", float(np.log(2))
 # Limits are this much wider where nothing is known yet of the weekday, or of the hour either.
 _WEEKDAY_UNKNOWN, _HOUR_UNKNOWN = 1.4, 2.3
 # Earlier hours compare with a pool only if about as many of them have rows.
@@ -25,7 +25,6 @@ _ALIKE = 0.75
 _SCATTERS, _FEWEST_POOLS = 6, 6
 # A pool of hours must also pass an ordinary day's peak by these factors: in a slice, and overall.
 _PEAKS = 2.5, 1.7
-_MOST_NAMED = 3
 
 _Measure: TypeAlias = Callable[[Array, Array | int], Change]  # from pools' last steps and lengths
 
@@ -57,45 +56,40 @@ class Seasons:
         def change(lasts: Array, lengths: Array | int) -> Change:
             return rule.change(pools(lasts, lengths), then)
 
-        def words(last: int, length: int, group: int) -> dict[str, str]:
+        def words(last: int, length: int, group: int) -> str:
             tallies = then[group], pools(np.array(last), length)[group]
             old, new = (self.options.sign * x[t.SCORE_SUM] / x[t.WEIGHT] for x in tallies)
-            return {"means": f"has gone from {number(old)} to {number(new)}"}
+            return rule.words.replace("{means}", f"from {number(old)} to {number(new)}")
 
-        judged = [self._against_reference(rule.limit, change, length) for length in pools.lengths]
+        judged = [self._against_reference(rule, change, length) for length in pools.lengths]
         self._moved[rule.name] = [each.change.size / rule.limit for each in judged]
         for moved in filter(None, map(self._moved.get, rule.causes)):
             # A cause that is likely to fail gets the time to, and so to name the fault.
             for length, each, cause in zip(pools.lengths, judged, moved, strict=True):
                 each.failed[cause > (1 if length < pools.day else 2)] = False
-        return self._evidence(judged, rule.limit, change, rule.words, words)
+        return self._evidence(judged, rule.limit, change, words)
 
     @np.errstate(all="ignore")
     def volume_evidence(self) -> Evidence:
-        pools = self.pools
-
-        def words(last: int, length: int, group: int) -> dict[str, str]:
-            return {
-                "hours": duration_in_words(
-                    int(pools.starts[last + 1] - pools.starts[last + 1 - length])
-                )
-            }
-
-        judged = []
+        pools, judged = self.pools, []
+        measure = volumes.Volumes(pools, self.complete_until, self.clock)
         for length in (length for length in pools.lengths if length <= pools.week):
-            change = self._volume(pools.judged, length)
-            failed = self._stands_out(
-                change.at_least > _VOLUME_LIMIT, change, 0, self._volume, length
-            )
-            judged.append(_Judged(change, failed, 0, change.then))
-        text = (
-            "The volume{where} has {moved} since {since}: {now:,.0f} rows in {hours}, where "
-            "{then:,.0f} are usual."
-        )
-        return self._evidence(judged, _VOLUME_LIMIT, self._volume, text, words)
+            change = measure(pools.judged, length)
+            failed = self._stands_out(change.at_least > volumes.LIMIT, change, 0, measure, length)
+            judged.append(_Judged(volumes.capped(change), failed, 0, change.then))
 
-    def _against_reference(self, limit: float, measure: _Measure, length: int) -> _Judged:
-        pools, lasts = self.pools, self.pools.judged
+        def words(last: int, length: int, group: int) -> str:
+            if not pools(np.array(last), length, t.VOLUME)[group]:
+                return "No rows{where} have come since {since}. In {hours}, {then:,.0f} are usual."
+            return (
+                "The volume{where} has {moved} since {since}, to {now:,.0f} in {hours} where "
+                "{then:,.0f} are usual."
+            )
+
+        return self._evidence(judged, volumes.LIMIT, measure, words)
+
+    def _against_reference(self, rule: DefaultRule, measure: _Measure, length: int) -> _Judged:
+        pools, lasts, limit = self.pools, self.pools.judged, rule.limit
         weekly = [pools.week * n for n in range(1, WEEKS + 1) if length < pools.week]
         daily = [pools.day * n for n in range(1, 7) if length <= pools.day < pools.week]
         earlier = lasts - np.array(weekly + daily, int)[:, None]
@@ -111,7 +105,7 @@ class Seasons:
         lopsided = (filling & (pools.step > 3 * HOUR) & (length < 3))[:, None]
         alike = np.minimum(filled[1:], filled[0]) >= _ALIKE * np.maximum(filled[1:], filled[0])
         sizes = np.where(alike & whole[..., None] & ~lopsided, found.size[places[1:]], np.nan)
-        usual, hours = _median(sizes, high=True), length * pools.step
+        usual, hours = median(sizes, high=True), length * pools.step
         has_all_hours = (filled[0] >= _ALIKE * min(length, pools.day)) & (hours >= DAY) & ~lopsided
         factor = np.select(
             [
@@ -122,12 +116,13 @@ class Seasons:
             [1, _WEEKDAY_UNKNOWN, _HOUR_UNKNOWN],
             np.inf,
         )
-        usual = np.nan_to_num(usual).clip(0)
+        usual = np.nan_to_num(usual).clip(0, rule.most_seasonal)
         inside = (lasts + 1 - length >= self.first)[:, None]
         own = (np.broadcast_to(values, found.size.shape)[places[0]] for values in found)
         change = Change(*(np.where(inside, values, np.nan) for values in own))
         beyond = change.at_least > factor * np.maximum(limit, 1.2 * usual + limit / 2)
         failed = self._stands_out(beyond & ~self.exempt, change, usual, measure, length)
+        failed |= beyond & ~self.exempt & (change.at_least > 2 * rule.most_seasonal)
         return _Judged(change, failed, usual, pools(lasts, length, t.WEIGHT))
 
     def _stands_out(
@@ -148,60 +143,24 @@ class Seasons:
             lag = max(pools.day, length) if len(before) > 2 * pools.day else length
             if len(before) < lag + _FEWEST_POOLS:
                 continue
-            scatter = _median(np.abs(before[lag:] - before[:-lag]), high=True)
+            scatter = median(np.abs(before[lag:] - before[:-lag]), high=True)
             own = np.broadcast_to(usual, failed.shape)[step]
-            bar = np.fmax(own, _median(before, high=True)) + _SCATTERS * scatter
+            bar = np.fmax(own, median(before, high=True)) + _SCATTERS * scatter
             if length < pools.day:
                 days = range(0, max(len(before) - pools.day, 0) + 1, pools.day)
                 peaks = np.array(
                     [np.fmax.reduce(before[::-1][day : day + pools.day]) for day in days]
                 )
-                bar = np.fmax(bar, _median(peaks, high=True) * np.where(pools.is_slice, *_PEAKS))
+                bar = np.fmax(bar, median(peaks, high=True) * np.where(pools.is_slice, *_PEAKS))
             failed[step] &= ~(change.size[step] < bar)
         return failed
-
-    def _volume(self, lasts: Array, lengths: Array | int) -> Change:
-        pools = self.pools
-        count = pools(lasts, lengths, t.VOLUME)
-
-        def earlier(lag: int) -> Array:
-            """The least and the most, as clocks change and busy hours come early or late."""
-            slack = HOUR // pools.step
-            shifted = np.array([lasts - lag + shift for shift in {-slack, 0, slack}])
-            # The first step may be only partly there.
-            known = (shifted + 1 - lengths > 0) & (lag >= np.asarray(lengths))
-            found = np.where(known[..., None], pools(shifted, lengths, t.VOLUME), np.nan)
-            return np.array([found.min(axis=0), found.max(axis=0)])
-
-        weeks = np.array([earlier(pools.week * n) for n in range(1, WEEKS + 1)])
-        least, most = _median(weeks[:, 0], high=False), _median(weeks[:, 1], high=True)
-        usual = np.where(count < least, least, most)
-        if (young := np.isnan(least)).any():
-            # Before a week has passed, only a deep fall on a working day can be told from a lull.
-            days = np.fmin.reduce([earlier(pools.day * n)[0] for n in range(1, 7)])
-            last_step = np.where(count[:, :1] == 0, pools(lasts - lengths, 1, t.VOLUME), 0)
-            days = np.where(np.isnan(days), last_step, days)
-            weekdays = [
-                pools.calendar.to_datetime(s).weekday() for s in pools.starts[lasts].tolist()
-            ]
-            working = (np.array(weekdays) < 5) & (
-                np.array(weekdays) * DAY >= (np.asarray(lengths) - 1) * pools.step
-            )
-            stopped = pools.starts[lasts] > self.clock
-            days = np.where((working | stopped)[:, None], days, np.nan)
-            least, usual = np.where(young, days / 2, least), np.where(young, days, usual)
-            most = np.where(young, np.inf, most)
-        due = pools.starts[lasts + 1] - pools.step // 10 <= self.complete_until
-        known = (due & (lasts + 1 >= lengths))[:, None] & (count + most > 0) & (count + least > 0)
-        return count_change(count, np.where(known, least, np.nan), most)._replace(then=usual)
 
     def _evidence(
         self,
         judged: list[_Judged],
         limit: float,
         change: _Measure,
-        text: str,
-        words: Callable[[int, int, int], dict[str, str]],
+        words: Callable[[int, int, int], str],
     ) -> Evidence:
         pools, lasts = self.pools, self.pools.judged
         size, at_least, at_most = (np.array([each.change[i] for each in judged]) for i in range(3))
@@ -214,24 +173,27 @@ class Seasons:
             """It began with the pool that shows it best."""
             last, lengths = int(lasts[window]), np.arange(1, pools.lengths[pool] + 1)
             found = change(np.full(len(lengths), last), lengths)
-            sizes, surely, _, nows, thens = (
+            sizes, _, most, nows, thens = (
                 np.broadcast_to(x, found.size.shape)[:, group] for x in found
             )
+            surely = sizes - (most - sizes) * TO_FAIL / TO_CLEAR
             best = int(np.nan_to_num(surely, nan=-np.inf).argmax())
             start = int(pools.starts[last - best])
-            message = text.format(
+            message = words(last, best + 1, group).format(
                 where=f" in {slice_name(self.options.by, pools.baseline.keys[group])}"
                 if group
                 else "",
                 since=pools.calendar.in_words(start),
+                hours=duration_in_words(int(pools.starts[last + 1]) - start),
                 moved="risen" if nows[best] > thens[best] else "fallen",
                 now=nows[best],
                 then=thens[best],
-                **words(last, best + 1, group),
             )
-            if not group:
-                message += self._clearest(failed[:, window, 1:].any(axis=0))
-            return Finding(start, float(sizes[best]), float(nows[best]), message)
+            failing = 1 + np.flatnonzero(failed[:, window, 1:].sum(axis=0))
+            if not group and len(failing) == 1 < failed.shape[-1] - 1:
+                name = slice_name(self.options.by, pools.baseline.keys[failing[0]])
+                message += f" So far it is clearest in {name}, but other slices may share it."
+            return Finding(start, float(size[pool, window, group]), float(nows[best]), message)
 
         lengths = np.array(pools.lengths[: len(judged)])[:, None]
         return Evidence(
@@ -240,21 +202,12 @@ class Seasons:
             pools.starts[(lasts + 1 - lengths).clip(0)],
             pools.baseline.keys,
             failed,
-            at_least > limit,
             size,
+            at_least,
             at_most,
             limit,
             describe,
         )
-
-    def _clearest(self, failed: Any) -> str:
-        keys = [
-            key for key, fails in zip(self.pools.baseline.keys[1:], failed, strict=True) if fails
-        ]
-        if len(keys) > _MOST_NAMED:
-            return f" It shows in {len(keys)} of {len(failed)} slices."
-        names = " and ".join(slice_name(self.options.by, key) for key in keys)
-        return f" It shows in {names}." if keys and len(failed) > 1 else ""
 
 
 def _blame(failed: Array, excess: Array, weights: Array) -> None:
@@ -264,12 +217,3 @@ def _blame(failed: Array, excess: Array, weights: Array) -> None:
     shares = [np.where(which, weights[..., 1:], 0).sum(axis=-1) for which in (clean, judged)]
     local = (n_failed > 0) & (shares[0] >= shares[1] / 5)
     failed[..., 0] = (failed[..., 0] & ~local) | in_most_slices(n_failed, judged.sum(axis=-1))
-
-
-def _median(values: Array, *, high: bool) -> Array:
-    """Along the first axis, of those that are known. Of two in the middle, the high or the low."""
-    if not len(values):
-        return np.full(values.shape[1:], np.nan)
-    place = (np.isfinite(values).sum(axis=0) - (not high)).clip(0) // 2
-    median: Array = np.take_along_axis(np.sort(values, axis=0), place[None], axis=0)[0]
-    return median

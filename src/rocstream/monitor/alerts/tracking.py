@@ -15,6 +15,8 @@ from rocstream.state.slices import SliceKey
 
 # A fault in more slices than this is one fault of all rows.
 _MOST_SLICES_APART = 10
+# A fault has shown its size within this many windows. Grown by the factor, it is another.
+_SETTLING, _GRAVER = 3, 2.5
 
 
 class Finding(NamedTuple):
@@ -37,9 +39,10 @@ class Evidence:
     pool_starts: Array  # by pool and window
     keys: Sequence[SliceKey]
     failed: Array  # enough to raise an alert
-    bad: Array  # surely past the limit, be that usual at this hour or not
-    size: Array  # how far off the measure seems to be, or NaN
-    at_most: Array  # and how far it may be
+    # How far off the measure seems to be, or NaN; how far it surely is; and how far it may be.
+    size: Array
+    at_least: Array
+    at_most: Array
     limit: float
     describe: Callable[[int, int, int], Finding]
 
@@ -60,8 +63,8 @@ class Evidence:
         sizes = np.where(failed | passed, failed, np.nan)
         pools, starts, ends = np.reshape(spans, (-1, 3)).T
         return cls(
-            *(starts.tolist(), ends.tolist(), pools[None], keys, failed, failed),
-            *(sizes, sizes, 1, lambda _, window, group: describe(window, keys[group])),
+            *(starts.tolist(), ends.tolist(), pools[None], keys, failed),
+            *(sizes, sizes, sizes, 0.5, lambda _, window, group: describe(window, keys[group])),
         )
 
 
@@ -110,7 +113,7 @@ class Tracker:
                 self._follow(fault, evidence, window, places[fault.slice])
             if any_failed and len(self._open) == 1 and not self._open[0].slice:
                 self._narrow(self._open[0], evidence, window)
-            if any_failed and all(fault.slice for fault in self._open):
+            if any_failed:
                 self._raise(evidence, window)
 
     def end_all(self, moment: int) -> None:
@@ -127,7 +130,8 @@ class Tracker:
             if same:
                 fault.number, fault.fired = same[0].number, same[0].fired
             # The rules of a store's earlier version have had their say on its past.
-            fault.told = any(old.told for old in same) or (fault.end or math.inf) <= upgraded
+            told = any(old.told and (fault.slice or not old.slice) for old in same)
+            fault.told = told or (fault.end or math.inf) <= upgraded
             self.faults += [
                 replace(old, end=old.end or old.found, cleared=old.found) for old in same[1:]
             ]
@@ -137,13 +141,16 @@ class Tracker:
 
     def _follow(self, fault: Fault, evidence: Evidence, window: int, group: int) -> None:
         """It is over once the calm has lasted as long as it did, or for a day."""
-        starts = evidence.pool_starts[:, window]
-        if (
-            fault in self._calm
-            and (evidence.bad[:, window, group] & (starts >= self._calm[fault])).any()
-        ):
+        starts, failed = evidence.pool_starts[:, window], evidence.failed[:, window, group]
+        if (graver := self._graver(fault, evidence, window, group)).any():
+            self._end(fault, int(starts[graver][0]), evidence.starts[window])
+            return
+        if failed.any() and starts[failed][0] < _settled(fault, evidence, window):
+            fault.size = max(fault.size, float(evidence.size[:, window, group][failed][0]))
+        fault.last = int(starts[failed].max(initial=fault.last))
+        bad = evidence.at_least[:, window, group] > evidence.limit  # be that usual now or not
+        if fault in self._calm and (bad & (starts >= self._calm[fault])).any():
             del self._calm[fault]
-        fault.last = int(starts[evidence.failed[:, window, group]].max(initial=fault.last))
         normal = evidence.at_most[:, window, group] < max(evidence.limit, fault.size / 2)
         normal &= evidence.size[:, window, group] < evidence.limit * 2 / 3
         for start in starts[normal & (starts > fault.last)].tolist():
@@ -151,6 +158,13 @@ class Tracker:
             if evidence.ends[window] - calm >= min(calm - fault.start, DAY):
                 self._end(fault, calm, evidence.starts[window])
                 return
+
+    def _graver(self, fault: Fault, evidence: Evidence, window: int, group: int) -> Array:
+        """The pools that show something far worse than an open fault, which must not hide it."""
+        later = evidence.pool_starts[:, window] >= _settled(fault, evidence, window)
+        worse = evidence.at_least[:, window, group] > _GRAVER * fault.size
+        pools: Array = later & worse & evidence.failed[:, window, group]
+        return pools
 
     def _narrow(self, fault: Fault, evidence: Evidence, window: int) -> None:
         """A fault of all rows may turn out to have been in one slice from its start."""
@@ -183,10 +197,14 @@ class Tracker:
             end = math.inf if fault.end is None else fault.end
             explained[fault.slice] = max(end, explained.get(fault.slice, end))
         everywhere, fresh = explained.get((), -math.inf), {}
-        for group in np.flatnonzero(evidence.failed[:, window, 1:].any(axis=0)).tolist():
-            after = starts >= max(everywhere, explained.get(evidence.keys[group + 1], -math.inf))
-            if (pools := evidence.failed[:, window, group + 1] & after).any():
-                fresh[group + 1] = int(pools.argmax())
+        overall = [fault for fault in self._open if not fault.slice]
+        for group in (1 + np.flatnonzero(evidence.failed[:, window, 1:].any(axis=0))).tolist():
+            pools = starts >= everywhere
+            for fault in overall:
+                pools |= self._graver(fault, evidence, window, group)
+            pools &= starts >= explained.get(evidence.keys[group], -math.inf)
+            if (pools := pools & evidence.failed[:, window, group]).any():
+                fresh[group] = int(pools.argmax())
         after = starts >= (everywhere if fresh else max(explained.values(), default=-math.inf))
         if (pools := evidence.failed[:, window, 0] & after).any():
             fresh = {0: int(pools.argmax())}
@@ -194,8 +212,24 @@ class Tracker:
             start, size, value, message = evidence.describe(pool, window, group)
             key = evidence.keys[group]
             fault = Fault(self.rule, key, start, moment, size, value, message, now(), moment)
-            self.faults.append(fault)
-            self._open.append(fault)
+            if key or not self._widen(fault):
+                self.faults.append(fault)
+                self._open.append(fault)
+
+    def _widen(self, overall: Fault) -> bool:
+        """A fault of all rows may have shown in some slices first. Then it is told again."""
+        early = [fault for fault in self._open if fault.start >= overall.start - DAY]
+        for fault in early[1:]:
+            self._end(fault, overall.found, overall.found)
+            if fault.number is None:
+                self.faults.remove(fault)
+        for fault in early[:1]:
+            vars(fault).update(vars(replace(overall, found=fault.found, number=fault.number)))
+        return bool(early)
+
+
+def _settled(fault: Fault, evidence: Evidence, window: int) -> int:
+    return fault.found + _SETTLING * (evidence.ends[window] - evidence.starts[window])
 
 
 def _overlap(new: Fault, old: Fault) -> bool:

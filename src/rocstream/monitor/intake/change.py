@@ -19,15 +19,11 @@ from rocstream.monitor.store.sources import SourcesRead
 from rocstream.sources.files import File
 from rocstream.sources.source import format_of
 
-_CHOICE = (
-    'Pass on_rewrite="replace" to have the new rows replace the old ones in their time, or '
-    'on_rewrite="add" to keep both'
-)
 # Past this share of a source's rows, ids that come again with other scores are no mere retries.
 _MOST_CONFLICTS = 0.2
 
 
-def held(name: str, reason: str, remedy: str = _CHOICE) -> InputError:
+def held(name: str, reason: str, remedy: str) -> InputError:
     return InputError(f"{name} was not added, since it {reason}. {remedy}.")
 
 
@@ -53,6 +49,10 @@ class Change:
     def needs_reading_again(self) -> bool:
         return bool(Parts(self.session, self.verdict.replaced).lacking())
 
+    def is_possible(self) -> bool:
+        parts = Parts(self.session, self.verdict.replaced)
+        return not parts.expired() and all(map(self._file_of, parts.lacking()))
+
     def has_conflicts(self, reading: Reading) -> bool:
         """Whether many of its ids belong to rows that stay, and have other scores there."""
         if not (reading.joiner and reading.sketch) or self.on_rewrite == "add":
@@ -64,10 +64,8 @@ class Change:
     def allow_for_store(self, new: Sketch) -> Verdict:
         """The same rows need not change hands where that cannot be done. Ids settle any doubt."""
         verdict, session = self.verdict, self.session
-        if verdict.unchanged:
-            parts = Parts(session, verdict.replaced)
-            if parts.expired() or not all(map(self._file_of, parts.lacking())):
-                self.verdict = Verdict(redundant=True)
+        if verdict.unchanged and not self.is_possible():
+            self.verdict = Verdict(redundant=True)
         elif session.settings.id is not None and (verdict.doubt or verdict.redundant):
             has_ids = not any(session.has("expired", start) for start in new.parts)
             self.verdict = Verdict() if has_ids else verdict
@@ -76,9 +74,10 @@ class Change:
     def make(self, reading: Reading | None, done: Update, *, overwrites: bool = False) -> None:
         session, verdict = self.session, self.verdict
         if verdict.doubt:
-            raise held(self.name, verdict.doubt)
+            raise held(self.name, verdict.doubt, verdict.remedy)
         if reading:
             self._settle_conflicts(reading, overwrites)
+            reading.omit(verdict.omitted)
         n_same = self._sources.count_rows(verdict.repeated)
         counts = Counter(n_replaced=self._sources.count_rows(verdict.replaced) - n_same)
         counts.update(n_added=-n_same, n_repeated=n_same)
@@ -100,7 +99,10 @@ class Change:
     def _settle_conflicts(self, reading: Reading, overwrites: bool) -> None:
         if not (reading.joiner and reading.sketch):
             return
-        if self.on_rewrite == "replace" or (overwrites and self.on_rewrite is None):
+        # The same ids, where a file has been or in place of files that are gone, are a correction.
+        gone = {old.record.number for old in self.neighbours.counted if old.gone and old.beside}
+        corrects = overwrites or gone.issuperset(+reading.joiner.conflicts or [None])
+        if self.on_rewrite == "replace" or (corrects and self.on_rewrite is None):
             reading.joiner.overrule(reading.sketch.parts.keys(), self.verdict.replaced)
         if self.has_conflicts(reading):
             raise held(
@@ -114,7 +116,7 @@ class Change:
         if self.verdict.unchanged:
             del counts["n_labelled"]
         elif new := reading.sketch:
-            self.delivery.note(new.newest - new.oldest, late)
+            self.delivery.note(new, late)
             early = counts["newly_matched"], counts["newly_unmatched"]
             note_arrival(self.session, *early, self.delivery.clock)
             note_arrival(self.session, new.n_labelled, 0, self.session.clock)
@@ -125,7 +127,8 @@ class Change:
             if not wholly:
                 raise self._cannot(start, "which is past join_for and has other rows too")
             if self.on_rewrite != "replace":
-                raise held(self.name, "would lose the labels of rows that are past join_for")
+                reason = "would lose the labels of rows that are past join_for"
+                raise held(self.name, reason, self.verdict.remedy)
         for number, starts in parts.lacking().items():
             file, stored, again = self._file_of(number), self._sources.sketch(number), None
             if file is not None:

@@ -4,15 +4,15 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from rocstream.monitor.intake.likeness import Earlier, meets, together
 from rocstream.monitor.intake.listing import Listing, folder_of, partition_of
-from rocstream.monitor.intake.rewrites import Earlier, OnRewrite, Verdict, together
+from rocstream.monitor.intake.rewrites import OnRewrite, Verdict
 from rocstream.monitor.sketch import Part, Sketch
 from rocstream.monitor.store.session import Session
 from rocstream.monitor.store.sources import UNRECORDED, Record, SourcesRead
 
 # A small file among more neighbours than this is compared only with the likeliest of them.
 _MOST_COMPARED = 64
-_MOST_SUCCESSORS = 100
 
 
 class Neighbours(NamedTuple):
@@ -41,15 +41,19 @@ class EarlierSources:
         folders, neighbours = set(map(folder_of, names or ())), Neighbours([], [])
         for record in records.values():
             if (sketch := self._sources.sketch(record.number)) and sketch.parts:
-                overwritten = record in known
-                gone = overwritten or self._listing.is_gone(record)
+                overwritten = record in known and not record.departed
+                gone = record in known or self._listing.is_gone(record)
                 beside = record.name is None or folder_of(record.name) in folders
-                old = Earlier(record, sketch, overwritten, gone, beside)
+                old = Earlier(
+                    record, sketch, overwritten, gone, beside and bool(sketch.slices & new.slices)
+                )
                 (neighbours.counted if record.counted else neighbours.repeats).append(old)
         return neighbours
 
-    def cleared_in_order(self, gone: Sequence[Earlier]) -> bool:
+    def cleared_in_order(self, gone: Sequence[Earlier], later: Sequence[Earlier] = ()) -> bool:
         """Whether files seem to be deleted from the oldest on, up to these."""
+        if self._listing.is_table:
+            return False
         first, any_older = min(old.sketch.middle for old in gone), False
         for record in self._sources.counted_files_before(first):
             if self._listing.as_it_was(record):
@@ -57,11 +61,9 @@ class EarlierSources:
             any_older = True
         if any_older:
             return True
-        # They were the first to come. A partition is there to be overwritten.
-        if all("=" in folder_of(old.record.name or "").rpartition("/")[2] for old in gone):
-            return False
-        others = self._sources.counted_files_before(math.inf)
-        return not any(map(self._listing.as_it_was, others))
+        # They were the first, so it takes a later file that stays to show that this is no inbox.
+        others, new = self._sources.counted_files_before(math.inf), [old.record for old in later]
+        return not any(self._listing.as_it_was(record) for record in others if record not in new)
 
     def beside_unrecorded(
         self, new: Sketch, known: Sequence[Record], names: Sequence[str], on_rewrite: OnRewrite
@@ -106,6 +108,8 @@ class EarlierSources:
         sources.remove_parts(part for part in verdict.replaced if part[1] == UNRECORDED)
         for record in verdict.unsketched:
             sources.delete(record.number)
+        if not verdict.unsketched and any(source == UNRECORDED for _, source in verdict.replaced):
+            sources.mark_unsketched_due()  # some may have had rows there too
         for old in neighbours.counted:
             parts, number = old.parts(), old.record.number
             if not parts <= verdict.replaced:
@@ -123,30 +127,30 @@ class EarlierSources:
             if old.gone:
                 sources.delete(old.record.number)
 
-    def note_successor(self, number: int, new: Sketch, neighbours: Neighbours) -> None:
-        """A correction may be written before the files that it corrects are deleted."""
-        staying = [old for old in neighbours.counted if old.beside and not old.gone]
-        for olds in [staying, *([old] for old in staying)] if staying else ():
-            if new.has_the_times_of(together(olds)):
-                noted = [
-                    *self._session.fact("successors", []),
-                    [number, *(o.record.number for o in olds)],
-                ]
-                self._session.set_fact("successors", noted[-_MOST_SUCCESSORS:])
-                return
-
-    def succeeded(self) -> list[Earlier]:
-        """The files that have gone since their successors came."""
-        found, listing = dict[int, Earlier](), self._listing
-        for numbers in self._session.fact("successors", []):
-            records = [
-                r for r in map(self._sources.numbered, numbers) if r and r.counted and r.name
-            ]
-            if len(records) < len(numbers) or not listing.as_it_was(records[0]):
-                continue
-            if all(r.name not in listing.files and listing.is_gone(r) for r in records[1:]):
-                sketches = ((r, self._sources.sketch(r.number)) for r in records[1:])
-                gone = [Earlier(r, sketch, False, True, True) for r, sketch in sketches if sketch]
-                if not self.cleared_in_order(gone):
-                    found |= {old.record.number: old for old in gone}
-        return list(found.values())
+    def successors_of(self, gone: Record) -> tuple[Verdict, Neighbours]:
+        """A rewrite may have been added beside the files that it replaces, before they went."""
+        sketch, name = self._sources.sketch(gone.number), gone.name or ""
+        if not (sketch and sketch.parts):
+            return Verdict(), Neighbours([], [])
+        beside = [old for old in self.around(sketch, [name], []).counted if old.beside]
+        later = [
+            o
+            for o in beside
+            if not o.gone and o.record.number > gone.number and meets(sketch, o.sketch)
+        ]
+        if not later:
+            return Verdict(), Neighbours([], [])
+        neighbours = self.around(new := together(later), [name], [])
+        first = min(old.record.number for old in later)
+        olds = [o for o in neighbours.counted if o.gone and o.beside and o.record.number < first]
+        olds = [old for old in olds if meets(new, old.sketch)]
+        before = together(olds).parts if olds else {}
+        as_many = {s: part.n_rows for s, part in before.items()} == {
+            s: p.n_rows for s, p in new.parts.items()
+        }
+        if not as_many or (
+            self.cleared_in_order(olds, later)
+            and (len(later) == 1 == len(olds) or before != new.parts)
+        ):
+            return Verdict(), neighbours
+        return Verdict(set().union(*(old.parts() for old in olds))), neighbours

@@ -33,6 +33,7 @@ class Listing:
             + "/"
             for root in roots
         )
+        self.is_table = False  # whose rows go only if they are overwritten or deleted for good
         self._exists: dict[str, bool] = {}
 
     @classmethod
@@ -41,7 +42,16 @@ class Listing:
         listing = cls(files)
         tops = {folder_of(name.partition("=")[0]) for name in listing.files}
         listing._roots = tuple(posixpath.join(top, "") for top in tops)
+        listing.is_table = True
         return listing
+
+    @property
+    def has_folders(self) -> bool:
+        return any(root[:-1] not in self.files for root in self._roots)
+
+    def lacks(self, name: str) -> bool:
+        """Whether it would have this file, were it there."""
+        return name not in self.files and name.startswith(self._roots)
 
     def has_changed(self, record: Record) -> bool:
         file = self.files.get(record.name or "")
@@ -58,7 +68,7 @@ class Listing:
         if (name := record.name) is None or name in self.files:
             return name is None or self.has_changed(record)
         if name not in self._exists:
-            self._exists[name] = not name.startswith(self._roots) and self._looked_up(name)
+            self._exists[name] = not self.lacks(name) and self._looked_up(name)
         return not self._exists[name]
 
     def _looked_up(self, name: str) -> bool:

@@ -66,8 +66,7 @@ class Intake(ABC):
     def _take_batch(self, source: Source, batch_id: str | None) -> Update: ...
 
     @abstractmethod
-    def _take_files(self, files: list[File]) -> None:
-        """Those that are new or changed, in the order that they came."""
+    def _take_files(self, files: list[File]) -> None: ...
 
     def read(self, source: Any, batch_id: Any) -> Update:
         paths = [source] if isinstance(source, _PATH) else source
@@ -94,19 +93,25 @@ class Intake(ABC):
             return self._take_batch(opened, None if batch_id is None else str(batch_id))
 
     def _read_files(self, listing: Listing) -> Update:
-        self._listing, update, unread = listing, self._update, []
-        for name, file in listing.files.items():
-            if _is_current(self._sources.named(name), file) or (
-                file.size == 0 and file.may_be_empty
-            ):
-                update.skipped.append(file.name)
-            else:
-                unread.append(file)
-        self._take_files(sorted(unread, key=lambda file: file.modified or 0))
+        self._listing, update = listing, self._update
+        unread = self._unread()
+        names = {file.name for file in unread}
+        update.skipped += [file.name for file in listing.files.values() if file.name not in names]
+        self._take_files(unread)
         problems = {kind: found for kind in PROBLEMS if (found := getattr(update, kind))}
         if problems != self._session.fact(f"{self.feed}_problems", {}) and not self._stop():
             self._session.set_fact(f"{self.feed}_problems", problems)
         return update
+
+    def _unread(self) -> list[File]:
+        """The files that are new or changed, in the order that they came."""
+        files = [
+            file
+            for name, file in self._listing.files.items()
+            if (file.size != 0 or not file.may_be_empty)
+            and not _is_current(self._sources.named(name), file)
+        ]
+        return sorted(files, key=lambda file: file.modified or 0)
 
     @contextmanager
     def _attempt(self, files: Sequence[File]) -> Iterator[Update]:

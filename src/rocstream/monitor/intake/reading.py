@@ -60,6 +60,14 @@ class Reading:
     counts: Counter[str]
     ahead: tuple[int, str] | None
 
+    def omit(self, starts: Collection[int]) -> None:
+        """Leave out windows whose rows are counted already. With ids, they are repeats anyway."""
+        if self.sketch and not self.joiner:
+            for start in starts:
+                self.staging.take(start)
+                n_rows = self.sketch.parts.pop(start).n_rows
+                self.counts.update(n_added=-n_rows, n_repeated=n_rows)
+
 
 def open_file(file: File, settings: Settings) -> Source:
     request = replace(ScoreRequest.of_monitor(settings), sparse=file.format == JSON_LINES)

@@ -1,6 +1,7 @@
 """Adds scores, in place of whatever earlier rows they repeat or correct."""
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -8,10 +9,11 @@ from rocstream.errors import printable, quote
 from rocstream.monitor.clock import MOST_AHEAD, Delivery
 from rocstream.monitor.intake.change import Change, held
 from rocstream.monitor.intake.earlier import EarlierSources, Neighbours
+from rocstream.monitor.intake.likeness import Earlier
 from rocstream.monitor.intake.listing import known_as
 from rocstream.monitor.intake.once import Found, Intake, confirm_unchanged, unread_rows
 from rocstream.monitor.intake.reading import open_file, read
-from rocstream.monitor.intake.rewrites import Case, Earlier, OnRewrite, Verdict
+from rocstream.monitor.intake.rewrites import Case, OnRewrite, Verdict
 from rocstream.monitor.intake.scores import ScoreRequest
 from rocstream.monitor.intake.update import Update, add_to
 from rocstream.monitor.sketch import Sketch
@@ -41,6 +43,7 @@ class ScoreFeed(Intake):
         super().__init__(session, stop)
         self._on_rewrite, self._delivery = on_rewrite, Delivery(session)
         self._n_files = 0  # that this call has to read
+        self._first = self._sources.next_number()  # of those that it brings
 
     @property
     def _earlier(self) -> EarlierSources:
@@ -82,11 +85,18 @@ class ScoreFeed(Intake):
         for old in neighbours.counted if known and self._on_rewrite != "replace" else ():
             if old.sketch.n_rows > new.n_rows and old.sketch.could_hold(new):
                 verdict = Verdict(redundant=True)
-            elif not (verdict.replaced or self._on_rewrite):
+            elif not (self._on_rewrite or (verdict.replaced and _is_a_version(new, old.sketch))):
                 verdict = Verdict(doubt="has the batch_id of other rows")
         return verdict, neighbours
 
     def _take_files(self, files: list[File]) -> None:
+        if self._listing.has_folders:
+            self._note_departures()
+        self._take_in_turn(files)
+        if self._update.n_replaced and self._session.fact("unsketched_until") is not None:
+            self._take_in_turn([f for f in self._unread() if f.name in self._update.skipped])
+
+    def _take_in_turn(self, files: list[File]) -> None:
         deferred, self._n_files = list[_Sketched](), len(files)
         for file in files:
             if self._stop():
@@ -101,11 +111,17 @@ class ScoreFeed(Intake):
                 return
             with self._attempt([each.found.file for each in group]) as done:
                 self._take_group(group, done)
-        if self._on_rewrite != "add" and self._earlier.succeeded():
-            with self._attempt([]) as done:
-                gone = self._earlier.succeeded()
-                verdict = Verdict(set().union(*(old.parts() for old in gone)))
-                self._change("", verdict, Neighbours(gone, [])).make(None, done)
+
+    def _note_departures(self) -> None:
+        departed = [
+            number for number, name in self._sources.files_in_place() if self._listing.lacks(name)
+        ]
+        with self._attempt([]) if departed else nullcontext(Update()) as done:
+            for record in filter(None, map(self._sources.numbered, departed)):
+                self._sources.mark_departed(record.number)
+                change = self._change("", *self._earlier.successors_of(record))
+                if change.verdict.replaced and self._on_rewrite != "add" and change.is_possible():
+                    change.make(None, done)
 
     def _take_file(self, file: File, done: Update, *, alone: bool) -> None:
         """`alone` is before the call's other files are known, and defers whatever may need them."""
@@ -126,7 +142,7 @@ class ScoreFeed(Intake):
             if new and not grown:
                 change = self._change(name, *self._judge(new, [found]))
                 sketched = _Sketched(found, new, n_read, change.windows(new))
-                if alone and self._needs_others(change, change.has_conflicts(reading)):
+                if alone and self._needs_others(change, new, change.has_conflicts(reading)):
                     raise _NeedsOthersError(sketched)
                 if change.allow_for_store(new).redundant:
                     undo()
@@ -134,22 +150,28 @@ class ScoreFeed(Intake):
                     return
             change.make(reading, done, overwrites=bool(known and not grown))
         due = reading.ahead and reading.ahead[0] - MOST_AHEAD
-        self._remember(known, found.record(number, n_read)._replace(due=due))
+        # A file from a store of schema 1 keeps that record too, for the rows that stay there.
+        lingers = known and not known.sketched and change.verdict.omitted
+        self._remember(None if lingers else known, found.record(number, n_read)._replace(due=due))
         verdict = change.verdict
-        if new and not (verdict.replaced or grown):
-            self._earlier.note_successor(number, new, change.neighbours)
         (done.skipped if verdict.unchanged else done.added).append(file.name)
         if known and not (verdict.unchanged or found.is_as_it_was):
             how = "replace the earlier ones" if verdict.replaced else "were added"
             done.changed[file.name] = f"{name} has changed. Its new rows {how}."
 
-    def _needs_others(self, change: Change, has_conflicts: bool) -> bool:
+    def _needs_others(self, change: Change, new: Sketch, has_conflicts: bool) -> bool:
         verdict, gone = change.verdict, [old for old in change.neighbours.counted if old.gone]
-        is_open = any(not old.parts() <= verdict.repeated for old in gone)
+        is_open = not verdict.unchanged and any(not old.parts() <= verdict.repeated for old in gone)
+        # The pieces of a split may show what they are only together.
+        larger = (old for old in change.neighbours.counted if old.sketch.n_rows > new.n_rows)
+        may_be_piece = any(
+            o.record.number < self._first and o.sketch.could_hold(new) for o in larger
+        )
         return bool(
             verdict.doubt
             or verdict.redundant
             or has_conflicts
+            or (may_be_piece and self._n_files > 1 and not verdict.unchanged)
             or (is_open and (self._n_files > 1 or self._companions(change.neighbours)))
             or change.needs_reading_again()
         )
@@ -167,12 +189,12 @@ class ScoreFeed(Intake):
             change = self._change(name, *self._judge(new, founds))
         verdict, taken = change.allow_for_store(new), Update()
         if verdict.doubt:
-            raise held(name, verdict.doubt)
+            raise held(name, verdict.doubt, verdict.remedy)
         if verdict.redundant:
             for each in group:
                 self._leave_out(each, done)
             return
-        if verdict.replaced and (len(files) > 1 or companions):
+        if verdict.replaced and not verdict.omitted and (len(files) > 1 or companions):
             change.make(None, taken)
             for old in companions:
                 self._sources.delete(old.record.number)
@@ -208,8 +230,9 @@ class ScoreFeed(Intake):
         known = list(filter(None, map(self._sources.named, names)))
         neighbours = self._earlier.around(new, names, known)
         if any(found.is_as_it_was for found in founds) and not all(r.sketched for r in known):
-            # It is read again for its dropped windows, which helps only if it has no others.
-            return Verdict(redundant=bool(self._sources.unrecorded_rows(new.parts))), neighbours
+            # It is read again for those of its windows that were dropped or replaced.
+            kept = list(self._sources.unrecorded_rows(new.parts))
+            return Verdict(redundant=len(kept) == len(new.parts), omitted=kept), neighbours
         named = all(found.file.name in self._named for found in founds)
         verdict = self._case(new, neighbours, [f.digest for f in founds], named=named).verdict()
         older = self._earlier.beside_unrecorded(new, known, names, self._on_rewrite)
@@ -245,6 +268,10 @@ class ScoreFeed(Intake):
             if not (known.counted and sketch and sketch.parts):
                 self._sources.delete(known.number)
         self._sources.remember(record)
+
+
+def _is_a_version(new: Sketch, old: Sketch) -> bool:
+    return new.could_hold(old) or new.has_the_times_of(old) or new.shares_rows_with(old)
 
 
 def _sharing_windows(files: list[_Sketched]) -> list[list[_Sketched]]:

@@ -44,6 +44,7 @@ class Sketcher:
         self._sample, self._limit = np.empty(0, np.uint32), NO_LIMIT
         self._times: list[tuple[Array, int]] = []
         self._n_labelled = self._variety = 0
+        self._slices: set[int] = set()
 
     def add(self, scored: Scored, times: Times, slices: Array | None, ids: Array | None) -> None:
         rows, labels, (starts, codes) = scored
@@ -54,10 +55,10 @@ class Sketcher:
             self._totals[starts[place]] = totals[place] + self._totals.get(starts[place], 0)
         if len(low := hashes[hashes < self._limit]):
             self._sample, self._limit = lowest(np.concatenate([self._sample, low]), self._limit)
-        if self._variety < len(_POINTS) // 2:
-            some = hashes[:: len(hashes) // len(_POINTS) + 1]
-            self._variety = max(self._variety, len(set(some.tolist())))
+        some = slice(None, None, len(hashes) // len(_POINTS) + 1)
+        self._variety = max(self._variety, len(set(hashes[some].tolist())))
         self._n_labelled += int(np.count_nonzero(labels <= POSITIVE))
+        self._slices.update([0] if slices is None else slices[some].tolist())
         sample = times.sample()
         self._times.append((sample, len(rows)))
         self.reach = max(self.reach, _reach(times, sample))
@@ -68,6 +69,7 @@ class Sketcher:
         both, limit = np.concatenate([self._sample, other._sample]), min(self._limit, other._limit)
         self._sample, self._limit = lowest(both[both < limit], limit)
         self._times += other._times
+        self._slices |= other._slices
         self._n_labelled += other._n_labelled
         self._variety, self.reach = max(self._variety, other._variety), max(self.reach, other.reach)
         return self
@@ -79,7 +81,15 @@ class Sketcher:
         weights = np.repeat([n / len(_POINTS) for _, n in self._times], len(_POINTS))
         parts = {start: Part.sum([Part(*t.tolist())]) for start, t in self._totals.items()}
         span = span_of(np.concatenate(times), weights)[None]
-        return Sketch(parts, self._sample, self._limit, span, self._n_labelled, self._variety)
+        return Sketch(
+            parts,
+            self._sample,
+            self._limit,
+            span,
+            self._n_labelled,
+            self._variety,
+            frozenset(self._slices),
+        )
 
 
 def _marks(rows: Rows, slices: Array | None, ids: Array | None) -> Array | None:

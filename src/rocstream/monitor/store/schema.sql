@@ -19,11 +19,11 @@ CREATE TABLE IF NOT EXISTS states (
 
 -- The files and batches that the feeds 'scores' and 'labels' have read. One that only repeats rows
 -- is not `counted`, one that was overwritten has no `name`, and one is read again once it is `due`.
--- Its rows before `dropped` are gone for their age.
+-- Its rows before `dropped` are gone for their age, and it has `departed` from its folder.
 CREATE TABLE IF NOT EXISTS sources (
     number INTEGER PRIMARY KEY AUTOINCREMENT, feed TEXT, is_file INTEGER, name TEXT, size INTEGER,
     modified INTEGER, digest BLOB, n_rows INTEGER, counted INTEGER, due INTEGER, dropped INTEGER,
-    oldest REAL, newest REAL, sketch BLOB, UNIQUE (feed, is_file, name)
+    departed INTEGER, oldest REAL, newest REAL, sketch BLOB, UNIQUE (feed, is_file, name)
 );
 CREATE INDEX IF NOT EXISTS sources_by_digest ON sources (digest);
 

@@ -9,7 +9,9 @@ from rocstream.monitor.store.session import Session
 
 # The source of tables without a batch_id, and of whatever a store of schema 1 held.
 UNRECORDED = 0
-_COLUMNS = "number, is_file, name, size, modified, digest, n_rows, counted, due, sketch NOT NULL"
+_COLUMNS = (
+    "number, is_file, name, size, modified, digest, n_rows, counted, due, departed, sketch NOT NULL"
+)
 # A window keeps each source's state while they take no more than this. Past it, taking a source
 # out means reading the others again.
 _MOST_PART_BYTES = 1 << 18
@@ -25,6 +27,7 @@ class Record(NamedTuple):
     n_rows: int | None = None
     counted: bool = True
     due: int | None = None
+    departed: bool | None = None  # whether its folder has been seen without it
     sketched: bool = True  # not if a store of schema 1 has read it
 
     @property
@@ -64,6 +67,9 @@ class SourcesRead:
         found = self._db.execute(query, (*span, batches))
         return [(Record(*record), total) for *record, total in found]
 
+    def next_number(self) -> int:
+        return int(self._db.execute("SELECT total(seq) + 1 FROM sqlite_sequence").fetchone()[0])
+
     def add(self, *, is_file: bool, sketched: bool = True) -> int:
         """The number of a new source, which has no name until it is remembered."""
         query = "INSERT INTO sources (feed, is_file, counted, sketch) VALUES (?, ?, 1, ?)"
@@ -78,8 +84,8 @@ class SourcesRead:
         )
         self._db.execute(
             "UPDATE sources SET name = ?, size = ?, modified = ?, digest = ?, n_rows = ?, "
-            "counted = ?, due = ? WHERE number = ?",
-            (*record[2:-1], record.number),
+            "counted = ?, due = ?, departed = NULL WHERE number = ?",
+            (*record[2:-2], record.number),
         )
 
     def delete(self, number: int) -> None:
@@ -131,6 +137,19 @@ class SourcesRead:
         for start, source in parts:
             self._db.execute("DELETE FROM parts WHERE start = ? AND source = ?", (start, source))
             self.discard_states(start, [source])
+
+    def files_in_place(self) -> list[tuple[int, str]]:
+        """The numbers and names of the files that count, and have not been seen to go."""
+        query = "SELECT number, name FROM sources WHERE is_file AND counted AND name NOT NULL AND "
+        return self._db.execute(query + "oldest NOT NULL AND departed IS NULL").fetchall()
+
+    def mark_departed(self, number: int) -> None:
+        self._db.execute("UPDATE sources SET departed = 1 WHERE number = ?", (number,))
+
+    def mark_unsketched_due(self) -> None:
+        self._db.execute(
+            "UPDATE sources SET due = 0 WHERE feed = ? AND sketch IS NULL", (self._feed,)
+        )
 
     def forget_digests(self) -> None:
         """So that a file that grows is read from its start."""
