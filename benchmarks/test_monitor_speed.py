@@ -12,7 +12,7 @@ import oracle
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from harness import OURS, TIME, at_most
+from harness import FULL_ROWS, OURS, PEAK, TIME, at_most, fresh_process, peak_memory
 
 import rocstream as rs
 
@@ -96,7 +96,7 @@ def test_a_large_file(contender, large_file, new_path, measure):
 
 @pytest.mark.parametrize("contender", [OURS, "bare SQLite inserts"])
 @pytest.mark.parametrize("ids", ["integer", "UUID"])
-def test_rows_with_ids(ids, contender, rows, new_path, measure):
+def test_rows_with_ids(ids, contender, rows, new_path, tmp_path, measure):
     table = traffic(rows // 50, 24, ids=ids)
     where = {"section": "Monitor, with ids", "case": f"{ids} ids", "rows": len(table), "rounds": 3}
 
@@ -107,6 +107,7 @@ def test_rows_with_ids(ids, contender, rows, new_path, measure):
     if contender == OURS:
         monitor = measure(update, setup=lambda: rs.Monitor(new_path(), id="id"), **where)
         check(monitor.evaluation(), len(table), true_auc(table))
+        measure.note({"Bytes a row": (tmp_path / "m.db").stat().st_size / len(table)})
         return
 
     # At their best: the rows are Python tuples already, sorted by id, in one transaction.
@@ -151,3 +152,26 @@ def test_an_update_beside_history(ids, times, rows, tmp_path, measure):
     new = pa.concat_tables(added)
     first = new["time"][0].as_py().replace(minute=0, second=0, microsecond=0)
     check(monitor.evaluation(first), len(new), true_auc(new))
+
+
+def backfill(path, hours):
+    """In a process of its own."""
+    monitor = rs.Monitor(path)
+    monitor.update(traffic(4000 * 50, 50, first) for first in range(0, hours, 50))
+    return monitor.status().volume, peak_memory()
+
+
+@pytest.mark.parametrize("years", [1, 0.1])
+def test_a_long_backfill(years, rows, new_path, measure):
+    hours = 50 * max(round(years * 175 * rows / FULL_ROWS), 1)
+    with fresh_process() as call:
+        volume, peak = measure(
+            lambda path: call(backfill, path, hours),
+            setup=new_path,
+            section="Monitor, a long backfill",
+            case="a year of hours" if years == 1 else "a tenth of that",
+            rows=4000 * hours,
+            rounds=1,
+        )
+    measure.note({PEAK: peak})
+    assert volume == 4000 * hours

@@ -26,6 +26,15 @@ def set_clock(session: Session) -> None:
     session.set_fact("newest", newest)
 
 
+def advance_clock(session: Session, last: int, reach: int) -> None:
+    """After rows were only added: up to the window at `last`, and but for strays up to `reach`."""
+    newest = session.fact("newest", ALL_TIME[0])
+    if last <= reach <= newest + session.settings.window + HOUR:
+        session.set_fact("newest", max(newest, reach))
+    else:
+        set_clock(session)
+
+
 def first_window(session: Session) -> int | None:
     """The first that holds more than strays."""
     records = session.records(most=_WINDOWS_LOOKED_AT)

@@ -69,8 +69,10 @@ class Sketch:
     def to_bytes(self) -> bytes:
         """All but the parts, as for one source."""
         sample, limit = lowest(self.sample, self.limit)
-        span = self.spans[0] if len(self.spans) == 1 else span_of(*self._weighted_times())
-        slices = np.resize(sorted(self.slices), _N_SLICES)
+        span = (
+            self.spans[0] if len(self.spans) == 1 else span_of([(s[1:], s[0]) for s in self.spans])
+        )
+        slices = (sorted(self.slices) * _N_SLICES)[:_N_SLICES]
         head = np.array([limit, self.n_labelled, self.variety, *slices, *span], "<f8")
         return head.tobytes() + sample.astype("<u4").tobytes()
 
@@ -135,39 +137,40 @@ class Sketch:
         """Whether nothing shows that it lacks any of the other's rows."""
         if other.oldest < self.oldest - BLUR or other.newest > self.newest + BLUR:
             return False
+        if self.count_common(other) < other.sample.searchsorted(self.limit):
+            return False
         mine, theirs = self._counts_beside(other)
         return bool((mine >= theirs).all()) and all(
             start in self.parts and self.parts[start].n_rows >= part.n_rows
             for start, part in other.parts.items()
         )
 
-    def touches(self, other: "Sketch") -> bool:
-        """Whether the samples have any hash in common."""
-        places = self.sample.searchsorted(other.sample)
-        return bool(
-            len(self.sample) and (self.sample.take(places, mode="clip") == other.sample).any()
-        )
+    def count_common(self, other: "Sketch") -> int:
+        """The hashes in the other's sample that this one has too."""
+        if not len(self.sample):
+            return 0
+        found = self.sample.take(self.sample.searchsorted(other.sample), mode="clip")
+        return int(np.count_nonzero(found == other.sample))
 
     def shares_rows_with(self, other: "Sketch") -> bool:
         """Whether they have more hashes in common than equal scores can explain.
 
         Of a hash that occurs twice by chance, each row lies in either source by the sources' sizes.
         """
-        if not self.touches(other):
+        common = self.parts.keys() & other.parts.keys()
+        own, others = (sum(s.parts[start].n_rows for start in common) for s in (self, other))
+        if (
+            not common
+            or (chance := 2 * own * others / (own + others) ** 2) ** self.count_common(other)
+            >= _BY_CHANCE
+        ):
             return False
         from scipy.special import bdtrc
 
-        common = self.parts.keys() & other.parts.keys()
-        own, others = (sum(s.parts[start].n_rows for start in common) for s in (self, other))
         mine, theirs = self._counts_beside(other)
         twice = mine + theirs == 2
-        n_split, chance = (
-            int((mine[twice] == 1).sum()),
-            2 * own * others / max(own + others, 1) ** 2,
-        )
-        return bool(
-            common and n_split and bdtrc(n_split - 1, int(twice.sum()), chance) < _BY_CHANCE
-        )
+        n_split = int((mine[twice] == 1).sum())
+        return bool(n_split and bdtrc(n_split - 1, int(twice.sum()), chance) < _BY_CHANCE)
 
     def _counts_beside(self, other: "Sketch") -> tuple[Array, Array]:
         """For each hash that both samples would show, how often each has it."""
@@ -179,23 +182,27 @@ class Sketch:
         )
         return own, others
 
-    def _weighted_times(self) -> tuple[Array, Array]:
-        return self.spans[:, 1:].ravel(), self.spans[:, 0].repeat(len(_QUANTILES)) / len(_QUANTILES)
-
 
 def lowest(hashes: Array, limit: int) -> tuple[Array, int]:
-    """A sample's worth of these hashes, which are all those below `limit`, and its own limit."""
+    """A sample's worth of these hashes, which has all those below `limit`, and its own limit."""
+    hashes = np.sort(hashes)
     if len(hashes) > SAMPLE_SIZE:
-        limit = int(np.partition(hashes, SAMPLE_SIZE)[SAMPLE_SIZE])
-        hashes = hashes[hashes < limit]
-    return np.sort(hashes), limit
+        limit = min(limit, int(hashes[SAMPLE_SIZE]))
+    return hashes[: hashes.searchsorted(limit)], limit
 
 
-def span_of(times: Array, weights: Array) -> Array:
-    """A row of `Sketch.spans`, from times that each stand for some rows."""
-    order = times.argsort()
-    reached = weights[order].cumsum()
+def span_of(pieces: Sequence[tuple[Array, int]]) -> Array:
+    """A row of `Sketch.spans`. Each piece is evenly spaced quantiles of times, and its rows."""
+
+    def spread(times: Array, shares: Array) -> Array:
+        found: Array = np.interp(shares * (len(times) - 1), np.arange(len(times)), times)
+        return found
+
+    if len(pieces) == 1:
+        return np.concatenate([[pieces[0][1]], spread(pieces[0][0], _QUANTILES)])
+    shares = np.linspace(0, 1, 64)
+    times = np.concatenate([spread(times, shares) for times, _ in pieces])
+    order, sizes = times.argsort(), [n_rows for _, n_rows in pieces]
+    reached = np.repeat(sizes, len(shares))[order].cumsum()
     ranks = reached[0] + _QUANTILES * (reached[-1] - reached[0])
-    span = np.concatenate([[np.round(reached[-1])], np.interp(ranks, reached, times[order])])
-    span[-1] = times[order[-1]]
-    return span
+    return np.concatenate([[sum(sizes)], np.interp(ranks, reached, times[order])])

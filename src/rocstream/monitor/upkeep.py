@@ -41,5 +41,6 @@ def drop(session: Session, stop: int, *, for_good: bool) -> int:
     for start in starts:
         joiner.forget(start, keep_labels=True)  # for join_for, in case its rows are read in again
     session.drop_windows(stop)
+    session.note_removal()
     set_clock(session)
     return len(starts)

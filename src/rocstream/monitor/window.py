@@ -70,7 +70,7 @@ class Window:
 
     @property
     def volume(self) -> int:
-        return sum(int(_volumes(state.overall)[0]) for state in self)
+        return sum(int(_volumes(state.overall)[0]) for state in self if not state.is_empty)
 
     @cached_property
     def volumes(self) -> dict[SliceKey, int]:

@@ -34,7 +34,7 @@ class State:
         slices = Slices([], Groups.empty(0, options)) if options.by else None
         return cls(options, Groups.empty(1, options), slices)
 
-    @property
+    @cached_property
     def is_empty(self) -> bool:
         return not self.overall.sums[0, :N_CLASSES].any()
 

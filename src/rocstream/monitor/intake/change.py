@@ -5,9 +5,8 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
 from rocstream.errors import InputError
-from rocstream.monitor.clock import Delivery, set_clock
+from rocstream.monitor.clock import Delivery, advance_clock, set_clock
 from rocstream.monitor.intake.earlier import EarlierSources, Neighbours
-from rocstream.monitor.intake.listing import Listing
 from rocstream.monitor.intake.parts import Parts
 from rocstream.monitor.intake.reading import Reading, open_file, read_again
 from rocstream.monitor.intake.rewrites import OnRewrite, Verdict
@@ -34,7 +33,7 @@ class Change:
     verdict: Verdict
     neighbours: Neighbours
     on_rewrite: OnRewrite
-    listing: Listing
+    earlier: EarlierSources
     delivery: Delivery
 
     def __post_init__(self) -> None:
@@ -84,10 +83,14 @@ class Change:
         parts = Parts(session, verdict.replaced)
         self._prepare(parts)
         late = parts.apply(reading)
-        EarlierSources(session, self.listing).retire(verdict, self.neighbours)
+        if verdict.replaced:
+            self.earlier.retire(verdict, self.neighbours)
         if reading and reading.sketch:
             self._sources.add_sketch(reading.source, reading.sketch)
-        set_clock(session)
+        if verdict.replaced:
+            set_clock(session)
+        elif reading and reading.sketch:
+            advance_clock(session, max(reading.sketch.parts), reading.reach)
         if reading:
             counts.update(reading.counts)
             counts.update(reading.joiner.counts if reading.joiner else {})
@@ -151,7 +154,7 @@ class Change:
     def _file_of(self, number: int) -> File | None:
         """A source's file, if it can be read again."""
         record = self._sources.numbered(number)
-        return record and self.listing.as_it_was(record)
+        return record and self.earlier.listing.as_it_was(record)
 
 
 def _set_aside(moment: int, where: str, n_rows: int) -> str:

@@ -12,7 +12,7 @@ from rocstream.monitor.store.session import Session
 from rocstream.monitor.store.sources import UNRECORDED, Record, SourcesRead
 
 # A small file among more neighbours than this is compared only with the likeliest of them.
-_MOST_COMPARED = 64
+_MOST_COMPARED = 32
 
 
 class Neighbours(NamedTuple):
@@ -22,8 +22,9 @@ class Neighbours(NamedTuple):
 
 class EarlierSources:
     def __init__(self, session: Session, listing: Listing) -> None:
-        self._session, self._listing = session, listing
+        self._session, self.listing = session, listing
         self._sources = SourcesRead(session, "scores")
+        self._sketches: dict[tuple[Record, int], Sketch | None] = {}
 
     def around(
         self, new: Sketch, names: Sequence[str] | None, known: Sequence[Record]
@@ -35,14 +36,15 @@ class EarlierSources:
         found = [] if names is None else self._sources.overlapping(new, batches=not names)
         if len(found) > _MOST_COMPARED and sum(r.n_rows or 0 for r, _ in found) > 8 * new.n_rows:
             total = Part.sum(new.parts.values()).total
-            likely = (f for f in found if f[1] % 2**32 == total or self._listing.is_gone(f[0]))
+            likely = (f for f in found if f[1] % 2**32 == total or self.listing.is_gone(f[0]))
             found = [*likely, *found[-_MOST_COMPARED:]]
         records = {record.number: record for record in (*(r for r, _ in found), *known)}
         folders, neighbours = set(map(folder_of, names or ())), Neighbours([], [])
+        version = self._session.removals() if records else 0
         for record in records.values():
-            if (sketch := self._sources.sketch(record.number)) and sketch.parts:
+            if (sketch := self._sketch(record, version)) and sketch.parts:
                 overwritten = record in known and not record.departed
-                gone = record in known or self._listing.is_gone(record)
+                gone = record in known or self.listing.is_gone(record)
                 beside = record.name is None or folder_of(record.name) in folders
                 old = Earlier(
                     record, sketch, overwritten, gone, beside and bool(sketch.slices & new.slices)
@@ -50,20 +52,28 @@ class EarlierSources:
                 (neighbours.counted if record.counted else neighbours.repeats).append(old)
         return neighbours
 
+    def _sketch(self, record: Record, version: int) -> Sketch | None:
+        """The shards of one partition are each other's neighbours, time after time."""
+        if len(self._sketches) > 4 * _MOST_COMPARED:
+            self._sketches.clear()
+        if (record, version) not in self._sketches:
+            self._sketches[record, version] = self._sources.sketch(record.number)
+        return self._sketches[record, version]
+
     def cleared_in_order(self, gone: Sequence[Earlier], later: Sequence[Earlier] = ()) -> bool:
         """Whether files seem to be deleted from the oldest on, up to these."""
-        if self._listing.is_table:
+        if self.listing.is_table:
             return False
         first, any_older = min(old.sketch.middle for old in gone), False
         for record in self._sources.counted_files_before(first):
-            if self._listing.as_it_was(record):
+            if self.listing.as_it_was(record):
                 return False
             any_older = True
         if any_older:
             return True
         # They were the first, so it takes a later file that stays to show that this is no inbox.
         others, new = self._sources.counted_files_before(math.inf), [old.record for old in later]
-        return not any(self._listing.as_it_was(record) for record in others if record not in new)
+        return not any(self.listing.as_it_was(record) for record in others if record not in new)
 
     def beside_unrecorded(
         self, new: Sketch, known: Sequence[Record], names: Sequence[str], on_rewrite: OnRewrite
@@ -78,7 +88,7 @@ class EarlierSources:
         if not (sizes := self._sources.unrecorded_rows(new.parts)):
             return Verdict()
         files = self._sources.unsketched_files()
-        gone = [record for record in files if self._listing.is_gone(record)]
+        gone = [record for record in files if self.listing.is_gone(record)]
         equal = all(new.parts[start].n_rows == n for start, n in sizes.items())
         if not (gone or equal):
             return Verdict()
@@ -105,6 +115,7 @@ class EarlierSources:
     def retire(self, verdict: Verdict, neighbours: Neighbours) -> None:
         """Once the windows are without the replaced parts."""
         sources, superseded = self._sources, []
+        self._session.note_removal()
         sources.remove_parts(part for part in verdict.replaced if part[1] == UNRECORDED)
         for record in verdict.unsketched:
             sources.delete(record.number)

@@ -93,27 +93,27 @@ class Joiner:
 
     def add_labels(self, ids: list[Id], labels: list[int], times: list[int] | None) -> None:
         """Of several for one id, the latest counts: by its time, and then by its place."""
-        order = range(len(ids)) if times is None else np.argsort(times, kind="stable").tolist()
-        latest = {ids[i]: (labels[i], None if times is None else times[i]) for i in order}
+        when = None
+        if times is not None:
+            order = np.argsort(times, kind="stable").tolist()
+            ids, labels = [ids[i] for i in order], [labels[i] for i in order]
+            when = dict(zip(ids, sorted(times), strict=True))
+        latest = dict(zip(ids, labels, strict=True))
         known = self._kept.labels(list(latest))
         for id, was in known.items():
-            if (time := latest[id][1]) is not None and was.time is not None and time < was.time:
+            if when and was.time is not None and when[id] < was.time:
                 del latest[id]
-        rows = self._kept.rows_of(list(latest))
-        matched = {id for id, _, _ in rows}
-        numbers = np.array([row for _, _, row in rows], np.int64)
-        self._relabel(numbers, np.array([latest[id][0] for id, _, _ in rows], np.uint8))
-        self._kept.put_labels(
-            (id, label, time, MATCHED if id in matched else WAITING)
-            for id, (label, time) in latest.items()
-        )
-        n_new = Counter(id in matched for id in latest.keys() - known.keys())
+        found, numbers = self._kept.rows_of(list(latest))
+        self._relabel(numbers, np.array([latest[id] for id in found], np.uint8))
+        waiting = {id: latest.pop(id) for id in latest.keys() - found}
+        self._kept.put_labels(latest, when, MATCHED)
+        self._kept.put_labels(waiting, when, WAITING)
         self.counts.update(
-            n_labelled=len(matched),
-            n_unmatched=len(latest) - len(matched),
-            n_repeated=len(ids) - len(latest),
-            newly_matched=n_new[True],
-            newly_unmatched=n_new[False],
+            n_labelled=len(latest),
+            n_unmatched=len(waiting),
+            n_repeated=len(ids) - len(latest) - len(waiting),
+            newly_matched=len(latest) - len(known.keys() & latest.keys()),
+            newly_unmatched=len(waiting) - len(known.keys() & waiting.keys()),
         )
 
     def remove(self, start: int, sources: Collection[int]) -> None:
@@ -195,7 +195,7 @@ class Joiner:
         if waiting := self._kept.waiting_labels():
             ids, labels = map(list, zip(*waiting, strict=True))
             spelt = id_values(respelt(pa.array(list(map(str, ids)), pa.large_string()))[0])
-            found = {id for id, _, _ in self._kept.rows_of(spelt)}
+            found = set(self._kept.rows_of(spelt)[0])
             moved = [new != old or new in found for new, old in zip(spelt, ids, strict=True)]
             self._kept.delete_labels(list(compress(ids, moved)))
             self.add_labels(list(compress(spelt, moved)), list(compress(labels, moved)), None)

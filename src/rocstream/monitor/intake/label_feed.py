@@ -91,7 +91,7 @@ class LabelFeed(Intake):
 
     def _moved(self, found: Found) -> Record | None:
         """The record of this very file under a path that it has left."""
-        keys = partition_of(found.record(0, None).name or "")
+        keys = partition_of(found.name)
         for record in self._sources.with_digest(found.digest):
             if partition_of(record.name or "") == keys and self._listing.is_gone(record):
                 return record
@@ -128,8 +128,8 @@ class LabelFeed(Intake):
         if settings.label_time is None:
             return None
         read = partial(read_times, calendar=settings.calendar, unit=settings.time_unit)
-        ticks, per_second, _ = batch.read("time", settings.label_time, read)
-        micro = TICKS["us"]
+        found = batch.read("time", settings.label_time, read)
+        ticks, per_second, micro = found.ticks, found.per_second, TICKS["us"]
         times = (
             ticks // (per_second // micro) if per_second > micro else ticks * (micro // per_second)
         )

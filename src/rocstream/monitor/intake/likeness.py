@@ -44,16 +44,17 @@ def same_windows(new: Sketch, olds: Sequence[Earlier]) -> dict[int, list[Earlier
             by_window.setdefault(start, []).append(old)
     may_be_inside = cache(lambda old: old.sketch.n_rows < new.n_rows and new.could_hold(old.sketch))
 
-    def choices(found: list[Earlier]) -> Iterator[list[Earlier]]:
-        yield from ([old] for old in found)
+    def choices(found: list[Earlier], start: int) -> Iterator[list[Earlier]]:
+        yield from ([o] for o in found if o.sketch.parts[start].total == new.parts[start].total)
         if len(found) > 1:
             yield found
             yield [old for old in found if old.gone]
             yield [old for old in found if may_be_inside(old)]
 
     for start, found in by_window.items():
-        for chosen in choices(found):
-            if Part.sum(old.sketch.parts[start] for old in chosen)[:2] == new.parts[start][:2]:
+        wanted = new.parts[start][:2]
+        for chosen in choices(found, start):
+            if Part.sum(old.sketch.parts[start] for old in chosen)[:2] == wanted:
                 same[start] = chosen
                 break
     if same.keys() == new.parts.keys():
@@ -76,7 +77,7 @@ def is_varied(new: Sketch) -> bool:
 
 def sharing(new: Sketch, olds: Sequence[Earlier]) -> list[Earlier]:
     """Those that have rows in common with the new ones. Small ones show it only together."""
-    touched = [old for old in olds if new.touches(old.sketch)]
+    touched = [old for old in olds if new.count_common(old.sketch)]
     surely = [old for old in touched if new.shares_rows_with(old.sketch)]
     if len(surely) == len(touched) or not new.shares_rows_with(together(olds)):
         return surely

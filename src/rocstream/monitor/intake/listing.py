@@ -11,10 +11,6 @@ from rocstream.monitor.store.sources import Record
 from rocstream.sources.files import File
 
 
-def known_as(file: File) -> str:
-    return os.path.realpath(file.path) if file.is_local else file.name
-
-
 def folder_of(name: str) -> str:
     return name.replace(os.sep, "/").rpartition("/")[0]
 
@@ -27,11 +23,14 @@ class Listing:
     """`roots` may be folders, of which it has every live file."""
 
     def __init__(self, files: Sequence[File], roots: Iterable[str] = ()) -> None:
-        self.files = {known_as(file): file for file in files}
+        self.files = {os.path.realpath(f.path) if f.is_local else f.name: f for f in files}
+        self._names = {id(file): name for name, file in self.files.items()}
+        named = {file.name for file in files}
         self._roots = tuple(
             (root if "://" in root else os.path.realpath(os.path.expanduser(root))).rstrip("/")
             + "/"
             for root in roots
+            if root not in named
         )
         self.is_table = False  # whose rows go only if they are overwritten or deleted for good
         self._exists: dict[str, bool] = {}
@@ -47,7 +46,10 @@ class Listing:
 
     @property
     def has_folders(self) -> bool:
-        return any(root[:-1] not in self.files for root in self._roots)
+        return bool(self._roots)
+
+    def name_of(self, file: File) -> str:
+        return self._names[id(file)]
 
     def lacks(self, name: str) -> bool:
         """Whether it would have this file, were it there."""

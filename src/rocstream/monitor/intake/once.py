@@ -4,14 +4,14 @@ import hashlib
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 from rocstream.columns.batch import Batch, Piece, file_errors
 from rocstream.errors import InputError, UnreadableError, printable
 from rocstream.monitor.calendar import now
-from rocstream.monitor.intake.listing import Listing, known_as
+from rocstream.monitor.intake.listing import Listing
 from rocstream.monitor.intake.update import PROBLEMS, Update, add_to
 from rocstream.monitor.store.session import Session
 from rocstream.monitor.store.sources import Record, SourcesRead
@@ -29,6 +29,7 @@ class Found(NamedTuple):
     """A file that is new, or not as it was."""
 
     file: File
+    name: str  # by which it is remembered
     digest: bytes
     known: Record | None  # what had its name
     grown: bool  # whether it is that file, with more lines
@@ -44,7 +45,7 @@ class Found(NamedTuple):
 
     def record(self, number: int, n_rows: int | None) -> Record:
         file = self.file
-        return Record(number, True, known_as(file), file.size, file.modified, self.digest, n_rows)
+        return Record(number, True, self.name, file.size, file.modified, self.digest, n_rows)
 
 
 class Intake(ABC):
@@ -97,7 +98,8 @@ class Intake(ABC):
         unread = self._unread()
         names = {file.name for file in unread}
         update.skipped += [file.name for file in listing.files.values() if file.name not in names]
-        self._take_files(unread)
+        with self._session.syncing_once() if len(unread) > 2 else nullcontext():
+            self._take_files(unread)
         problems = {kind: found for kind in PROBLEMS if (found := getattr(update, kind))}
         if problems != self._session.fact(f"{self.feed}_problems", {}) and not self._stop():
             self._session.set_fact(f"{self.feed}_problems", problems)
@@ -136,14 +138,15 @@ class Intake(ABC):
         if file.is_pipe or file.size is None:
             name = printable(file.name)
             raise InputError(f"{name} is a pipe, which cannot be read just once. Pass a file.")
-        if _is_current(known := self._sources.named(known_as(file)), file):
+        name = self._listing.name_of(file)
+        if _is_current(known := self._sources.named(name), file):
             return None
         file.format = format_of(file)
         digest = _digest(file, file.size, whole_rows=file.name not in self._named)
         grown = False
         if known and known.size and known.counted and known.due is None and _is_text(file):
             grown = file.size > known.size and _digest(file, known.size) == known.digest
-        return Found(file, digest, known, grown)
+        return Found(file, name, digest, known, grown)
 
 
 def _is_current(known: Record | None, file: File) -> bool:

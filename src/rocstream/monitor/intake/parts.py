@@ -45,7 +45,7 @@ class Parts:
 
     def apply(self, reading: Reading | None) -> int | None:
         """Returns the earliest window, long over, that has lacked much of what it now gets."""
-        session, late = self._session, None
+        session, options, late = self._session, self._session.settings.options, None
         staged = reading.staging.starts if reading else set()
         over = session.clock - session.settings.window - HOUR
         for start in sorted(staged | self._replaced.keys()):
@@ -56,9 +56,7 @@ class Parts:
                 before = session.load("window", start)
             if new is not None and late is None and start <= over and start not in self._replaced:
                 late = start if _lacked(before, new) else None
-            whole = merge_all(
-                [before or Window.empty(session.settings.options), *filter(None, [new])]
-            )
+            whole = merge_all([*filter(None, [before, new])] or [Window.empty(options)])
             session.replace_window(start, whole, reading.reach if reading and new else ALL_TIME[0])
         if session.settings.id is not None:
             self._join(reading)

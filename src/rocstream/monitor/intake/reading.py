@@ -34,7 +34,7 @@ from rocstream.threads import at_most
 # From this many bytes, a second look at a file's footer can pay.
 _LARGE_FILE = 1 << 20
 # A thread spills its windows when they may have this many bins, of 32 or 48 bytes each.
-_MOST_BINS = 1 << 20
+_MOST_BINS = 1 << 21
 
 
 @dataclass
@@ -132,20 +132,22 @@ class _Windowing:
             self._set_aside(batch, times, np.flatnonzero(~due))
             if not due.any():
                 return
-            batch, times = batch.where(due), Times.of(times.ticks[due], times.per_second)
+            batch, times = batch.where(due), Times(times.ticks[due], times.per_second)
         scored = self._checker.check(batch, times)
         slices = self._slices.of(scored.rows)
         ids = batch.read("id", self._settings.id, id_column) if self._joiner else None
         self._tally.sketcher.add(scored, times, slices, None if ids is None else id_hashes(ids))
         if self._joiner:
             scored = self._joiner.admit(batch, scored, ids, slices)
+            self._tally.counts["n_labelled"] += int(np.count_nonzero(scored.labels <= POSITIVE))
         self._accumulator.add(scored)
-        n_labelled = int(np.count_nonzero(scored.labels <= POSITIVE))
-        self._tally.counts.update(n_added=len(scored.rows), n_labelled=n_labelled)
+        self._tally.counts["n_added"] += len(scored.rows)
         if self._accumulator.most_bins > _MOST_BINS:
             self._staging.spill(self._take_windows())
 
     def result(self) -> _Tally:
+        if not self._joiner:
+            self._tally.counts["n_labelled"] = self._tally.sketcher.n_labelled
         (self._staging.hold if self._only is None else self._staging.spill)(self._take_windows())
         return self._tally
 

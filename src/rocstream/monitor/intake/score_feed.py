@@ -6,11 +6,11 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from rocstream.errors import printable, quote
+from rocstream.forks import cached_property
 from rocstream.monitor.clock import MOST_AHEAD, Delivery
 from rocstream.monitor.intake.change import Change, held
 from rocstream.monitor.intake.earlier import EarlierSources, Neighbours
 from rocstream.monitor.intake.likeness import Earlier
-from rocstream.monitor.intake.listing import known_as
 from rocstream.monitor.intake.once import Found, Intake, confirm_unchanged, unread_rows
 from rocstream.monitor.intake.reading import open_file, read
 from rocstream.monitor.intake.rewrites import Case, OnRewrite, Verdict
@@ -45,7 +45,7 @@ class ScoreFeed(Intake):
         self._n_files = 0  # that this call has to read
         self._first = self._sources.next_number()  # of those that it brings
 
-    @property
+    @cached_property
     def _earlier(self) -> EarlierSources:
         return EarlierSources(self._session, self._listing)
 
@@ -219,14 +219,15 @@ class ScoreFeed(Intake):
                 return False
             self._sources.remember(known._replace(modified=record.modified))
             return True
-        if twin := self._earlier.unsketched_twin(record.name or "", found.digest):
+        upgraded = self._session.fact("unsketched_until") is not None
+        if twin := upgraded and self._earlier.unsketched_twin(found.name, found.digest):
             number = self._sources.add(is_file=True, sketched=False)
             self._sources.remember(record._replace(number=number, n_rows=twin.n_rows, due=twin.due))
             self._sources.stop_counting(twin.number)
-        return twin is not None
+        return bool(twin)
 
     def _judge(self, new: Sketch, founds: Sequence[Found]) -> tuple[Verdict, Neighbours]:
-        names = [known_as(found.file) for found in founds]
+        names = [found.name for found in founds]
         known = list(filter(None, map(self._sources.named, names)))
         neighbours = self._earlier.around(new, names, known)
         if any(found.is_as_it_was for found in founds) and not all(r.sketched for r in known):
@@ -247,7 +248,7 @@ class ScoreFeed(Intake):
         return Case(new, *neighbours, self._on_rewrite, has_ids, named, digests, in_order)
 
     def _change(self, name: str, verdict: Verdict, neighbours: Neighbours) -> Change:
-        how = self._on_rewrite, self._listing, self._delivery
+        how = self._on_rewrite, self._earlier, self._delivery
         return Change(self._session, name, verdict, neighbours, *how)
 
     def _leave_out(self, file: _Sketched, done: Update) -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -93,15 +94,17 @@ class ScoreChecker:
     def __init__(self, settings: Settings, labels: LabelReader) -> None:
         self._settings, self._labels = settings, labels
         self._checker = Checker(settings.options, Request.of(settings.options).columns, labels)
+        self._last: tuple[pa.Array, Times] | None = None
 
     def rows(self, batch: Batch) -> Rows:
         return self._checker.rows(replace(batch, columns=without(batch.columns, "label")))
 
     def times(self, batch: Batch) -> Times:
         settings = self._settings
-        return batch.read(
-            "time", settings.time, lambda c: read_times(c, settings.calendar, settings.time_unit)
-        )
+        if self._last is None or self._last[0] is not batch.columns["time"]:  # a footer's repeat
+            read = partial(read_times, calendar=settings.calendar, unit=settings.time_unit)
+            self._last = batch.columns["time"], batch.read("time", settings.time, read)
+        return self._last[1]
 
     def check(self, batch: Batch, times: Times) -> Scored:
         if "label" in batch.columns:

@@ -6,17 +6,15 @@ from collections.abc import Sequence
 import numpy as np
 
 from rocstream.columns.rows import Rows
-from rocstream.kernels.hashes import hash_integers, hash_rows
+from rocstream.kernels.hashes import hash_integers, hash_rows, move_low_to_front
 from rocstream.kernels.jit import Array
-from rocstream.kernels.layout import POSITIVE
-from rocstream.monitor.calendar import HOUR
 from rocstream.monitor.intake.scores import Scored
 from rocstream.monitor.intake.times import Times
-from rocstream.monitor.sketch import NO_LIMIT, Part, Sketch, lowest, span_of
+from rocstream.monitor.sketch import NO_LIMIT, SAMPLE_SIZE, Part, Sketch, lowest, span_of
 from rocstream.monitor.store.session import ALL_TIME
 from rocstream.state.slices import SliceKey, key_identity
 
-_POINTS = np.linspace(0, 1, 64)
+_POINTS = 64
 
 
 class SliceHasher:
@@ -40,56 +38,62 @@ class Sketcher:
 
     def __init__(self) -> None:
         self.reach = ALL_TIME[0]  # the newest time, leaving strays aside
-        self._totals: dict[int, Array] = {}
+        self.n_labelled = self._variety = 0
+        self._totals: list[tuple[list[int], Array]] = []  # for each of some windows
         self._sample, self._limit = np.empty(0, np.uint32), NO_LIMIT
         self._times: list[tuple[Array, int]] = []
-        self._n_labelled = self._variety = 0
         self._slices: set[int] = set()
+        self._hashes = self._salts = np.empty(0, np.uint32)
 
     def add(self, scored: Scored, times: Times, slices: Array | None, ids: Array | None) -> None:
         rows, labels, (starts, codes) = scored
-        salts = hash_integers(np.array(starts)).astype(np.uint32)
-        hashes, totals = np.empty(len(rows), np.uint32), np.zeros((len(starts), 3), np.int64)
-        hash_rows(rows.scores, _marks(rows, slices, ids), labels, codes, salts, hashes, totals)
-        for place in np.flatnonzero(totals[:, 0]).tolist():
-            self._totals[starts[place]] = totals[place] + self._totals.get(starts[place], 0)
-        if len(low := hashes[hashes < self._limit]):
-            self._sample, self._limit = lowest(np.concatenate([self._sample, low]), self._limit)
-        some = slice(None, None, len(hashes) // len(_POINTS) + 1)
-        self._variety = max(self._variety, len(set(hashes[some].tolist())))
-        self._n_labelled += int(np.count_nonzero(labels <= POSITIVE))
+        if not self._totals or starts != self._totals[-1][0]:
+            self._totals = [self._summed()] if len(self._totals) > _POINTS else self._totals
+            self._salts = hash_integers(np.array(starts)).astype(np.uint32)
+            self._totals.append((starts, np.zeros((len(starts), 3), np.int64)))
+        if len(self._hashes) < len(rows):
+            self._hashes = np.empty(len(rows), np.uint32)
+        hashes, marks = self._hashes[: len(rows)], _marks(rows, slices, ids)
+        totals = self._totals[-1][1]
+        self.n_labelled += hash_rows(rows.scores, marks, labels, codes, self._salts, hashes, totals)
+        some = slice(None, None, len(rows) // _POINTS + 1)
+        if self._variety < _POINTS // 2:
+            self._variety = max(self._variety, len(set(hashes[some].tolist())))
         self._slices.update([0] if slices is None else slices[some].tolist())
-        sample = times.sample()
-        self._times.append((sample, len(rows)))
-        self.reach = max(self.reach, _reach(times, sample))
+        # A limit that lets through twice a sample's worth spares sorting a whole batch.
+        self._limit = min(self._limit, 2**33 * SAMPLE_SIZE // len(rows))
+        if n_low := move_low_to_front(hashes, self._limit):
+            self._sample = np.concatenate([self._sample, hashes[:n_low]])
+        if len(self._sample) > 4 * SAMPLE_SIZE:
+            self._sample, self._limit = lowest(self._sample, self._limit)
+        self._times.append((times.sample, len(rows)))
+        self.reach = max(self.reach, times.reach)
 
     def merged(self, other: "Sketcher") -> "Sketcher":
-        for start, totals in other._totals.items():
-            self._totals[start] = totals + self._totals.get(start, 0)
-        both, limit = np.concatenate([self._sample, other._sample]), min(self._limit, other._limit)
-        self._sample, self._limit = lowest(both[both < limit], limit)
+        self._totals += other._totals
+        self._sample = np.concatenate([self._sample, other._sample])
+        self._limit = min(self._limit, other._limit)
         self._times += other._times
         self._slices |= other._slices
-        self._n_labelled += other._n_labelled
+        self.n_labelled += other.n_labelled
         self._variety, self.reach = max(self._variety, other._variety), max(self.reach, other.reach)
         return self
 
     def result(self) -> Sketch | None:
         if not self._times:
             return None
-        times = [np.interp(_POINTS * (len(t) - 1), np.arange(len(t)), t) for t, _ in self._times]
-        weights = np.repeat([n / len(_POINTS) for _, n in self._times], len(_POINTS))
-        parts = {start: Part.sum([Part(*t.tolist())]) for start, t in self._totals.items()}
-        span = span_of(np.concatenate(times), weights)[None]
-        return Sketch(
-            parts,
-            self._sample,
-            self._limit,
-            span,
-            self._n_labelled,
-            self._variety,
-            frozenset(self._slices),
-        )
+        starts, totals = self._totals[0] if len(self._totals) == 1 else self._summed()
+        found = zip(starts, totals.tolist(), strict=True)
+        parts = {start: Part(n, a % 2**32, b % 2**32) for start, (n, a, b) in found if n}
+        sample, limit = lowest(self._sample, self._limit)
+        span, slices = span_of(self._times)[None], frozenset(self._slices)
+        return Sketch(parts, sample, limit, span, self.n_labelled, self._variety, slices)
+
+    def _summed(self) -> tuple[list[int], Array]:
+        starts, totals = map(np.concatenate, zip(*self._totals, strict=True))
+        distinct, places = np.unique(starts, return_inverse=True)
+        np.add.at(summed := np.zeros((len(distinct), 3), np.int64), places, totals)
+        return distinct.tolist(), summed
 
 
 def _marks(rows: Rows, slices: Array | None, ids: Array | None) -> Array | None:
@@ -105,12 +109,3 @@ def _marks(rows: Rows, slices: Array | None, ids: Array | None) -> Array | None:
         narrow = mark.astype(np.uint32, copy=False)
         total = narrow if total is None else total + narrow
     return total
-
-
-def _reach(times: Times, sample: Array) -> int:
-    """The newest time that is not far ahead of nearly all others."""
-    few = len(sample) // 16
-    fence = sample[-1 - few] + max(sample[-1 - few] - sample[few], HOUR)
-    if sample[-1] <= fence:
-        return times.newest
-    return int(times.ticks[times.ticks <= fence * times.per_second].max()) // times.per_second

@@ -1,6 +1,7 @@
 """A column of event times, of any type, as the window of each row."""
 
 from contextlib import suppress
+from dataclasses import dataclass
 from datetime import UTC, date, datetime
 from typing import NamedTuple
 
@@ -11,8 +12,9 @@ from rocstream.columns import buffers
 from rocstream.columns.numbers import to_floats
 from rocstream.columns.text import parse_times
 from rocstream.errors import CellError, InputError
+from rocstream.forks import cached_property
 from rocstream.kernels.jit import Array
-from rocstream.monitor.calendar import DAY, Calendar
+from rocstream.monitor.calendar import DAY, HOUR, Calendar
 from rocstream.spelling import parse_moment
 
 TICKS = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
@@ -24,30 +26,33 @@ _SAMPLED = 64
 _DAYS_IN_DIGITS = (19_000_101, 29_991_231)
 
 
-class Times(NamedTuple):
+@dataclass(eq=False)
+class Times:
     """Some rows' times, as whole numbers since 1970."""
 
     ticks: Array
     per_second: int
-    ends: tuple[int, int]  # the least and the greatest
 
-    @classmethod
-    def of(cls, ticks: Array, per_second: int) -> "Times":
-        return cls(ticks, per_second, (int(ticks.min()), int(ticks.max())))
+    def __post_init__(self) -> None:
+        self._ends = int(self.ticks.min()), int(self.ticks.max())
+        self.oldest, self.newest = (end // self.per_second for end in self._ends)
 
-    @property
-    def oldest(self) -> int:
-        return self.ends[0] // self.per_second
-
-    @property
-    def newest(self) -> int:
-        return self.ends[1] // self.per_second
-
+    @cached_property
     def sample(self) -> Array:
         """In seconds and in order: both ends, and rows from all over."""
-        some = self.ticks[:: len(self.ticks) // _SAMPLED + 1]
-        sample: Array = np.sort(np.concatenate([self.ends, some])) / self.per_second
+        some = np.sort(self.ticks[:: len(self.ticks) // _SAMPLED + 1])
+        some[0], some[-1] = self._ends
+        sample: Array = some / self.per_second
         return sample
+
+    @cached_property
+    def reach(self) -> int:
+        """The newest that is not far ahead of nearly all others."""
+        few = len(self.sample) // 16
+        low, high = self.sample[[few, -1 - few]].tolist()
+        if self.newest <= (fence := high + max(high - low, HOUR)):
+            return self.newest
+        return int(self.ticks[self.ticks <= fence * self.per_second].max()) // self.per_second
 
 
 class Placed(NamedTuple):
@@ -57,7 +62,7 @@ class Placed(NamedTuple):
 
 def read_times(column: pa.Array, calendar: Calendar, unit: str | None) -> Times:
     """The times in a column that is not empty."""
-    times = Times.of(*_ticks(buffers.plain(column), calendar, unit))
+    times = Times(*_ticks(buffers.plain(column), calendar, unit))
     if times.oldest < _EARLIEST or times.newest > _LATEST:
         row = int(times.ticks.argmin() if times.oldest < _EARLIEST else times.ticks.argmax())
         raise CellError("the time is outside the years 200 to 9999. Check it, and its unit.", row)

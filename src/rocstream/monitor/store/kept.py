@@ -42,28 +42,22 @@ class KeptRows:
     def number_new(self, ids: Sequence[Id], slices: Array | None, rows: Array) -> int:
         """Record the row of each id that has none in its slice yet, and count those."""
         columns = [ids, rows.tolist()] if slices is None else [ids, slices.tolist(), rows.tolist()]
-        width, mark = len(columns), "(?,0,?)" if slices is None else "(?,?,?)"
-        values: list[Any] = [0] * (width * len(ids))
-        for place, column in enumerate(columns):
-            values[place::width] = column
         before = self._db.total_changes
-        # Many rows to a statement cost half as much as one statement for each.
-        for first in range(0, len(values), _A_STATEMENT):
-            some = values[first : first + _A_STATEMENT]
-            marks = ",".join([mark] * (len(some) // width))
-            self._db.execute(f"INSERT OR IGNORE INTO ids VALUES {marks}", some)
+        self._insert("INSERT OR IGNORE INTO ids", "?,0,?" if slices is None else "?,?,?", columns)
         return self._db.total_changes - before
 
-    def rows_of(self, ids: Sequence[Id]) -> list[tuple[Id, int, int]]:
-        """Each id, slice and row."""
-        return self._where_in("SELECT id, slice, row FROM ids", ids)
+    def rows_of(self, ids: Sequence[Id]) -> tuple[list[Id], Array]:
+        """The id and the number of each row that has one of these."""
+        found = self._where_in("SELECT id, row FROM ids", ids)
+        return [id for id, _ in found], np.array([row for _, row in found], np.int64)
 
     def numbers(self, ids: Sequence[Id], slices: Array | None) -> Array:
         """The row of each id in its slice, or -1."""
         if slices is None:
             known: dict[Any, int] = dict(self._where_in("SELECT id, row FROM ids", ids))
         else:
-            known = {(id, slice): row for id, slice, row in self.rows_of(list(set(ids)))}
+            found = self._where_in("SELECT id, slice, row FROM ids", ids)
+            known = {(id, slice): row for id, slice, row in found}
         keys = ids if slices is None else zip(ids, slices.tolist(), strict=True)
         return np.array([known.get(key, -1) for key in keys], np.int64)
 
@@ -122,9 +116,11 @@ class KeptRows:
         found = self._where_in("SELECT id, label, time, standing FROM labels", ids)
         return {id: StoredLabel(*rest) for id, *rest in found}
 
-    def put_labels(self, labels: Iterable[tuple[Id, int, int | None, int]]) -> None:
-        """Each is an id, with the fields of a `StoredLabel`."""
-        self._db.executemany(f"REPLACE INTO labels VALUES (?, ?, ?, ?, {now():d})", labels)
+    def put_labels(self, labels: dict[Id, int], times: dict[Id, int] | None, standing: int) -> None:
+        columns: list[list[Any]] = [list(labels), list(labels.values())]
+        columns += [] if times is None else [[times[id] for id in labels]]
+        time = "NULL" if times is None else "?"
+        self._insert("REPLACE INTO labels", f"?,?,{time},{standing:d},{now():d}", columns)
 
     def bequeath(self, labels: Iterable[tuple[Id, int]]) -> None:
         """Keep the labels of rows that go, for the rows that may take their place."""
@@ -153,6 +149,17 @@ class KeptRows:
         query = "DELETE FROM labels WHERE standing AND standing = ? AND arrived <= ?"
         self._db.executemany(query, [(ORPHANED, arrived_by), (INHERITED, arrived_by)])
         return self._db.execute(query, (WAITING, arrived_by)).rowcount
+
+    def _insert(self, statement: str, row: str, columns: Sequence[Sequence[Any]]) -> None:
+        """Many rows to a statement cost half as much as one statement for each."""
+        width = len(columns)
+        values: list[Any] = [0] * (width * len(columns[0]))
+        for place, column in enumerate(columns):
+            values[place::width] = column
+        for first in range(0, len(values), _A_STATEMENT):
+            some = values[first : first + _A_STATEMENT]
+            marks = ",".join([f"({row})"] * (len(some) // width))
+            self._db.execute(f"{statement} VALUES {marks}", some)
 
     def _chunks(self, condition: str, value: int) -> Iterator[Chunk]:
         query = f"SELECT first, start, source, labels FROM chunks WHERE {condition}"

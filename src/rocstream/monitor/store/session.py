@@ -1,6 +1,7 @@
 """A connection to a store, with its facts and its windows."""
 
 import json
+import secrets
 import sqlite3
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -41,28 +42,55 @@ class Session:
 
     def __init__(self, db: sqlite3.Connection, settings: Settings, name: str) -> None:
         self.db, self.settings, self._name = db, settings, name
+        self._facts: dict[str, str] | None = None  # as JSON, while a transaction holds them still
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
         self.db.execute("BEGIN IMMEDIATE")
-        with self.db:
-            yield
+        try:
+            with self.db:
+                yield
+        finally:
+            self._facts = None
 
     @contextmanager
-    def undoable(self) -> Iterator[Callable[[], object]]:
+    def syncing_once(self) -> Iterator[None]:
+        """Around many transactions. Each outlasts a kill, and from the end on, a power cut too."""
+        self.db.execute("PRAGMA synchronous = NORMAL")
+        try:
+            yield
+        finally:
+            self.db.execute("PRAGMA synchronous = FULL")
+        self.set_fact("synced", secrets.randbits(62))
+
+    @contextmanager
+    def undoable(self) -> Iterator[Callable[[], None]]:
         """Within a transaction. It gives a function that undoes what has been done since."""
+
+        def undo() -> None:
+            self.db.execute("ROLLBACK TO undoable")
+            self._facts = None
+
         self.db.execute("SAVEPOINT undoable")
-        yield lambda: self.db.execute("ROLLBACK TO undoable")
+        yield undo
         self.db.execute("RELEASE undoable")
 
     def fact(self, name: str, default: Any = None) -> Any:
-        found = self.db.execute("SELECT value FROM facts WHERE name = ?", (name,)).fetchone()
+        facts = self._facts or dict(self.db.execute("SELECT name, value FROM facts"))
+        self._facts = facts if self.db.in_transaction else None
         try:
-            value = default if found is None else json.loads(found[0])
+            value = json.loads(facts[name]) if name in facts else default
         except (ValueError, TypeError):
             raise damaged(self._name) from None
         self.require(default is None or _json_kind(value) == _json_kind(default))
         return value
+
+    def removals(self) -> int:
+        """It changes whenever parts are taken out of windows, or that is undone."""
+        return int(self.fact("removals", 0))
+
+    def note_removal(self) -> None:
+        self.set_fact("removals", secrets.randbits(62))
 
     def require(self, holds: object) -> None:
         """For what only damage can make untrue."""
@@ -71,10 +99,13 @@ class Session:
 
     def set_fact(self, name: str, value: Any) -> None:
         """None takes it away."""
+        facts, text = self._facts or {}, json.dumps(value)
         if value is None:
             self.db.execute("DELETE FROM facts WHERE name = ?", (name,))
-        else:
-            self.db.execute("REPLACE INTO facts VALUES (?, ?)", (name, json.dumps(value)))
+            facts.pop(name, None)
+        elif facts.get(name) != text:
+            self.db.execute("REPLACE INTO facts VALUES (?, ?)", (name, text))
+            facts[name] = text
 
     @property
     def labels(self) -> Labels:
@@ -179,11 +210,10 @@ class Session:
             return
         self.save("window", start, window.compact())
         self.db.execute(
-            "INSERT INTO windows VALUES (?1, ?2, ?1, random(), random()) ON CONFLICT (start) DO "
-            "UPDATE SET volume = ?2, scores_version = random(), version = random()",
-            (start, window.volume),
+            "REPLACE INTO windows SELECT ?1, ?2, max(coalesce(max(newest), ?1), ?3), random(), "
+            "random() FROM windows WHERE start = ?1",
+            (start, window.volume, min(newest, self.settings.calendar.end_of(start) - 1)),
         )
-        self.reach(start, newest)
 
     def reach(self, start: int, newest: int) -> None:
         query = "UPDATE windows SET newest = max(newest, ?) WHERE start = ?"
