@@ -1,4 +1,4 @@
-"""The default rules on seasonal traffic: false alerts, the time to catch a fault, and their cost."""
+"""The default rules on seasonal traffic: false alerts, the time to catch a fault, and cost."""
 
 import itertools
 import shutil

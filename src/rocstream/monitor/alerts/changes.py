@@ -41,6 +41,7 @@ class DefaultRule:
     # With {now}, {then}, {moved}, {means}, {where}, {since} and {hours}.
     words: str
     causes: tuple[str, ...] = ()  # rules whose faults would make this one fail too
+    shadowed_by: tuple["DefaultRule", ...] = ()  # those of them that may take longer to be sure
     applies: Callable[[t.Baseline], bool] = lambda _: True
     # No hour of the day excuses more than this, or a fault that came daily would pass for a custom.
     most_seasonal: float = math.inf
@@ -162,25 +163,20 @@ def _prevalence(now: Array, then: Array) -> Change:
     return change._replace(now=mine.prevalence, then=theirs.prevalence)
 
 
-def rules_on_scores(thresholds: tuple[float, ...]) -> list[DefaultRule]:
-    drift = (
-        "Scores{where} have drifted since {since}: PSI is {now:.2f} over {hours}, and their mean "
-        "has gone {means}."
-    )
-    rules = [DefaultRule("psi", math.sqrt(0.1), _psi, drift)]
-    for place, threshold in enumerate(thresholds):
-        words = (
-            f"The flag rate at {threshold:g}"
-            + "{where} has {moved} from {then:.3g} to {now:.3g} since {since}."
-        )
-        causes = tuple(rule.name for rule in rules)
-        name, change = f"flag_rate(threshold={threshold})", partial(_flag_rate, place)
-        rules.append(
-            DefaultRule(name, math.log(1.5), change, words, causes, attrgetter("shows_thresholds"))
-        )
-    return rules
-
-
+_PSI = DefaultRule(
+    "psi",
+    math.sqrt(0.1),
+    _psi,
+    "Scores{where} have drifted since {since}: PSI is {now:.2f} over {hours}, and their mean has "
+    "gone {means}.",
+)
+_ROC_AUC = DefaultRule(
+    "roc_auc",
+    0.03,
+    _roc_auc,
+    "ROC AUC{where} has fallen from {then:.2f} to {now:.2f} in the {hours} since {since}.",
+    most_seasonal=0.1,
+)
 RULES_ON_LABELS = [
     DefaultRule(
         "prevalence",
@@ -188,23 +184,35 @@ RULES_ON_LABELS = [
         _prevalence,
         "The share of positive labels{where} has fallen from {then:.3g} to {now:.3g} since {since}."
         " Check that labels still come, and match their rows.",
-        ("labels",),
+        causes=("labels",),
     ),
-    DefaultRule(
-        "roc_auc",
-        0.03,
-        _roc_auc,
-        "ROC AUC{where} has fallen from {then:.2f} to {now:.2f} in the {hours} since {since}.",
-        most_seasonal=0.1,
-    ),
+    _ROC_AUC,
     DefaultRule(
         "normalized_entropy",
         0.1,
         _entropy,
         "Scores{where} have been worse as probabilities since {since}: normalised entropy has "
         "risen from {then:.2f} to {now:.2f}.",
-        ("labels", "psi", "prevalence", "roc_auc"),
-        attrgetter("has_losses"),
+        causes=("labels", "psi", "prevalence", "roc_auc"),
+        shadowed_by=(_PSI, _ROC_AUC),
+        applies=attrgetter("has_losses"),
         most_seasonal=0.3,
     ),
 ]
+
+
+def rules_on_scores(thresholds: tuple[float, ...]) -> list[DefaultRule]:
+    rules = [_PSI]
+    for place, threshold in enumerate(thresholds):
+        words = "{where} has {moved} from {then:.3g} to {now:.3g} since {since}."
+        flag_rate = DefaultRule(
+            f"flag_rate(threshold={threshold})",
+            math.log(1.5),
+            partial(_flag_rate, place),
+            f"The flag rate at {threshold:g}{words}",
+            causes=tuple(rule.name for rule in rules),
+            shadowed_by=(_PSI,),
+            applies=attrgetter("shows_thresholds"),
+        )
+        rules.append(flag_rate)
+    return rules

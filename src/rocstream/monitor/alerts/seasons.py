@@ -1,7 +1,7 @@
 """The default rules' evidence. A change counts only beyond what is usual at that hour and day."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -24,7 +24,7 @@ _ALIKE = 0.75
 # A failure must pass what is ordinary by this many times the median change from day to day.
 _SCATTERS, _FEWEST_POOLS = 6, 6
 # A pool of hours must also pass an ordinary day's peak by these factors: in a slice, and overall.
-_PEAKS = 2.5, 1.7
+_PEAKS = 2.5, 1.9
 
 _Measure: TypeAlias = Callable[[Array, Array | int], Change]  # from pools' last steps and lengths
 
@@ -46,8 +46,6 @@ class Seasons:
     exempt: Array  # by judged step and group, whether it is part of the reference
     complete_until: int
     clock: int
-    # By rule and pool, the change over its limit.
-    _moved: dict[str, list[Array]] = field(default_factory=dict)
 
     @np.errstate(all="ignore")  # too few rows give NaN
     def evidence(self, rule: DefaultRule) -> Evidence:
@@ -62,11 +60,13 @@ class Seasons:
             return rule.words.replace("{means}", f"from {number(old)} to {number(new)}")
 
         judged = [self._against_reference(rule, change, length) for length in pools.lengths]
-        self._moved[rule.name] = [each.change.size / rule.limit for each in judged]
-        for moved in filter(None, map(self._moved.get, rule.causes)):
+        for cause in rule.shadowed_by if any(each.failed.any() for each in judged) else ():
             # A cause that is likely to fail gets the time to, and so to name the fault.
-            for length, each, cause in zip(pools.lengths, judged, moved, strict=True):
-                each.failed[cause > (1 if length < pools.day else 2)] = False
+            most = np.zeros(judged[0].failed.shape)
+            for length, each in zip(pools.lengths, judged, strict=True):
+                moved = cause.change(pools(pools.judged, length), then).size / cause.limit
+                most = np.fmax(most, moved)
+                each.failed[(most > 2) | ((moved > 1) & (length < pools.day))] = False
         return self._evidence(judged, rule.limit, change, words)
 
     @np.errstate(all="ignore")

@@ -195,6 +195,8 @@ class Tracker:
         explained: dict[SliceKey, float] = {}
         for fault in (*self.faults, *causes):
             end = math.inf if fault.end is None else fault.end
+            if fault.rule != self.rule:  # which may see more of its tail than its own rule did
+                end = max(end, fault.cleared or end)
             explained[fault.slice] = max(end, explained.get(fault.slice, end))
         everywhere, fresh = explained.get((), -math.inf), {}
         overall = [fault for fault in self._open if not fault.slice]

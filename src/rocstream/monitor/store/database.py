@@ -18,7 +18,7 @@ from rocstream.monitor.store.session import Session, damaged
 SCHEMA_VERSION = 2
 _APPLICATION = int.from_bytes(b"rocs")
 # The index of ids is written all over. Without one, a large cache would only hold new windows.
-_CACHE_KIB_WITH_IDS = 1 << 17
+_CACHE_KIB, _CACHE_KIB_WITH_IDS = 1 << 15, 1 << 17
 
 
 class BusyError(RocstreamError):
@@ -73,8 +73,8 @@ class Store:
     def session(self) -> Iterator[Session]:
         with self._connected() as db:
             self.settings = self._settings_in(db)  # which another process may have altered
-            if self.settings.id is not None:
-                db.execute(f"PRAGMA cache_size = -{_CACHE_KIB_WITH_IDS}")
+            cache = _CACHE_KIB if self.settings.id is None else _CACHE_KIB_WITH_IDS
+            db.execute(f"PRAGMA cache_size = -{cache}")
             yield Session(db, self.settings, self.name)
 
     @contextmanager
