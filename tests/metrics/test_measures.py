@@ -208,3 +208,8 @@ def test_parameters_that_do_not_bear_on_the_goal_are_refused():
     for keywords in ({"cost_fn": 20}, {"beta": 2}):
         with pytest.raises(rs.InputError, match="bear on mcc"):
             rs.evaluate(Y, P).best_threshold("mcc", **keywords)
+
+
+def test_prevalence_has_an_interval_without_any_threshold():
+    without, usual = (rs.evaluate([0, 1, 1], [0.1, 0.5, 0.9], thresholds=t) for t in ([], None))
+    assert without.interval("prevalence").low == usual.interval("prevalence").low

@@ -129,6 +129,14 @@ def test_held_files_rules_and_settings(site):
     assert run("scores --on-rewrite add --delay 2h").returncode == 0
 
 
+def test_what_keep_dropped_is_read_in_again_without_it(site):
+    for hour in range(4):
+        pq.write_table(traffic(1, 100, first=hour), f"scores/{hour}.parquet")
+    for flags, n_windows in ("--keep 1h", 2), ("--keep 2h", 3), ("", 4):
+        run(f"scores {flags}")
+        assert rs.Monitor("m.db").status().n_windows == n_windows
+
+
 def test_following_is_scraped_by_prometheus_and_stops_on_sigterm(site, program):
     prometheus, rows = program("prometheus"), traffic(3, 1000)
     flags = "scores --labels labels --id id --follow --every 1s --metrics-port 0"

@@ -18,8 +18,6 @@ from rocstream.errors import InputError, choose, printable
 if TYPE_CHECKING:
     from rocstream.monitor import Alert, Monitor, Update
 
-_FOR_EVER = timedelta(days=36_500)
-
 
 @dataclass
 class Watch:
@@ -109,7 +107,7 @@ class Rounds:
         """Do a round, and return its exit status."""
         store, watch, updates = self._store, self._watch, {}
         if self._paths:
-            store.drop(watch.age or _FOR_EVER)  # what a shorter --keep has dropped is read again
+            self._set_retention()
             updates["scores"] = store.update(
                 self._paths, on_rewrite=cast(Any, watch.on_rewrite), stop=self._stop
             )
@@ -131,6 +129,17 @@ class Rounds:
         if watch.as_json and (self.found_news or not watch.follow):
             self._say_json(updates, fired, status)
         return status
+
+    def _set_retention(self) -> None:
+        """Before an update, so that it reads again what a shorter --keep has dropped."""
+        from rocstream.monitor.monitor import store_of
+        from rocstream.monitor.upkeep import keep_all
+
+        if self._watch.age is not None:
+            self._store.drop(self._watch.age)
+            return
+        with store_of(self._store).writing() as session:
+            keep_all(session)
 
     def _check(self) -> "tuple[list[Alert], bool]":
         from rocstream.cli.webhook import UndeliveredError, post

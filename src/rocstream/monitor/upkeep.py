@@ -44,3 +44,8 @@ def drop(session: Session, stop: int, *, for_good: bool) -> int:
     session.note_removal()
     set_clock(session)
     return len(starts)
+
+
+def keep_all(session: Session) -> None:
+    """Have what was dropped for its age read in again."""
+    SourcesRead(session, "scores").mark_dropped(ALL_TIME[0], for_good=True)

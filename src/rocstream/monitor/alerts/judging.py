@@ -43,9 +43,8 @@ def judge(session: Session) -> None:
         if fault.end is None and fault.rule not in active:
             fault.end = fault.cleared = max(session.clock, fault.found)
             put_fault(session, fault)
-    forget_rules(
-        session, judged_until(session).keys() - {*active, *_DEFAULTS * _uses_defaults(session)}
-    )
+    judged = {*active, *(_DEFAULTS if _uses_defaults(session) else ())}
+    forget_rules(session, judged_until(session).keys() - judged)
 
 
 def _uses_defaults(session: Session) -> bool:
@@ -60,10 +59,8 @@ class _Judge:
         self._until, self._stored = judged_until(session), faults(session)
         self._trackers: dict[str, Tracker] = {}
         self._steps, self._clock = steps_of(session.settings.calendar), session.clock
-        self._complete_until, self._immature = (
-            clock.complete_until(session),
-            session.first_immature(),
-        )
+        self._complete_until = clock.complete_until(session)
+        self._immature = session.first_immature()
         self._baseline = cache(lambda period: Baseline(period.reference, session.settings.options))
 
     def run(self) -> None:

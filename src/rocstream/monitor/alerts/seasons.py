@@ -24,7 +24,7 @@ _ALIKE = 0.75
 # A failure must pass what is ordinary by this many times the median change from day to day.
 _SCATTERS, _FEWEST_POOLS = 6, 6
 # A pool of hours must also pass an ordinary day's peak by these factors: in a slice, and overall.
-_PEAKS = 2.5, 1.9
+_PEAKS = 2.5, 1.7
 
 _Measure: TypeAlias = Callable[[Array, Array | int], Change]  # from pools' last steps and lengths
 

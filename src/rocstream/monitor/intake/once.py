@@ -40,6 +40,11 @@ class Found(NamedTuple):
         return self.known is not None and self.known.digest == self.digest
 
     @property
+    def is_due_unsketched(self) -> bool:
+        """Whether a store of schema 1 read it, and some of its windows may since have gone."""
+        return self.is_as_it_was and self.known is not None and not self.known.sketched
+
+    @property
     def digest_is_whole(self) -> bool:
         return _is_text(self.file) or (self.file.size or 0) <= _BLOCK
 

@@ -142,7 +142,8 @@ class ScoreFeed(Intake):
             if new and not grown:
                 change = self._change(name, *self._judge(new, [found]))
                 sketched = _Sketched(found, new, n_read, change.windows(new))
-                if alone and self._needs_others(change, new, change.has_conflicts(reading)):
+                may_wait = alone and not found.is_due_unsketched
+                if may_wait and self._needs_others(change, new, change.has_conflicts(reading)):
                     raise _NeedsOthersError(sketched)
                 if change.allow_for_store(new).redundant:
                     undo()
@@ -230,8 +231,7 @@ class ScoreFeed(Intake):
         names = [found.name for found in founds]
         known = list(filter(None, map(self._sources.named, names)))
         neighbours = self._earlier.around(new, names, known)
-        if any(found.is_as_it_was for found in founds) and not all(r.sketched for r in known):
-            # It is read again for those of its windows that were dropped or replaced.
+        if all(found.is_due_unsketched for found in founds):
             kept = list(self._sources.unrecorded_rows(new.parts))
             return Verdict(redundant=len(kept) == len(new.parts), omitted=kept), neighbours
         named = all(found.file.name in self._named for found in founds)

@@ -92,7 +92,8 @@ def _ticks(column: pa.Array, calendar: Calendar, unit: str | None) -> tuple[Arra
         raise _missing(buffers.values(column.is_null()))
     if pa.types.is_timestamp(kind):
         return buffers.values(column.view(pa.int64())), TICKS[kind.unit]
-    if unit is not None and not pa.types.is_date(kind):
+    is_iso = buffers.is_text(kind) and column[0].as_py()[4:5] == "-"
+    if unit is not None and not (is_iso or pa.types.is_date(kind)):
         return _counted(column, unit)
     if buffers.is_text(kind):
         # A date is the zone's day, which only the calendar knows.
