@@ -279,3 +279,18 @@ def test_the_estimate_follows_a_shift_in_who_is_scored(tmp_path):
     for name in ("prevalence", "roc_auc", "average_precision", "precision", "recall"):
         assert row[f"estimated_{name}"] == pytest.approx(row[name], abs=0.02)
     assert min(monitor.windows(by="country")["psi"].to_pylist()) > 1
+
+
+@pytest.mark.parametrize(
+    ("window", "timezone", "hours"),
+    [("5m", "UTC", 1), ("7h", "UTC", 7), ("1d", "Europe/Berlin", 24), ("1mo", "Asia/Tokyo", 720)],
+)
+def test_windows_of_any_length_are_judged(tmp_path, reference, window, timezone, hours):
+    monitor = rs.Monitor(tmp_path / "m.db", window=window, timezone=timezone, by="country")
+    monitor.set_reference(reference)
+    monitor.update(traffic(12, 4000, length=3600 * hours))
+    assert fired(monitor) == []
+    monitor.update(traffic(3, 4000, first=12, length=3600 * hours, shift=3))
+    # In a window that has only a little of the shift, the flag rate may show it first.
+    ((start, rule),) = [alert for alert in fired(monitor) if "flag_rate" not in alert[1]]
+    assert (rule, abs(start - at(12 * hours)) <= at(hours) - at(0)) == ("psi", True)

@@ -229,3 +229,11 @@ def test_dropping_old_windows(tmp_path):
 def test_labels_need_an_id(tmp_path):
     with pytest.raises(rs.InputError, match='id="txn"'):
         rs.Monitor(tmp_path / "m.db").add_labels({"label": [1]})
+
+
+def test_kept_rows_outlast_a_stricter_setting(tmp_path):
+    monitor = rs.Monitor(tmp_path / "m.db", id="id", missing="drop")
+    monitor.update({"id": [1, 2], "time": [START] * 2, "score": [0.5, None]})
+    monitor.alter(missing="error")
+    monitor.add_labels({"id": [1]}, value=1)
+    assert (monitor.evaluation().n_positive, monitor.evaluation().n_dropped) == (1, 1)

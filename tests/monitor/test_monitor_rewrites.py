@@ -208,6 +208,11 @@ def test_a_table_may_replace_all_rows_in_its_time(monitor):
     assert (volumes(monitor), monitor.windows()["mean_score"][2].as_py()) == ([N] * 4, 0.25)
 
 
+def test_a_table_may_replace_rows_by_some_of_them(monitor):
+    monitor.update(hour(2)[:400], on_rewrite="replace")
+    assert volumes(monitor) == [N, N, 400, N]
+
+
 def test_a_shadow_model_evicts_nothing(tmp_path):
     def of(model, rows):
         return unlabelled(rows).append_column("model", pa.array([model] * len(rows)))

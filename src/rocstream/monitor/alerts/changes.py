@@ -42,6 +42,7 @@ class DefaultRule:
     words: str
     causes: tuple[str, ...] = ()  # rules whose faults would make this one fail too
     shadowed_by: tuple["DefaultRule", ...] = ()  # those of them that may take longer to be sure
+    upset_by: str | None = None  # a rule whose faults make it fail only as they begin and end
     applies: Callable[[t.Baseline], bool] = lambda _: True
     # No hour of the day excuses more than this, or a fault that came daily would pass for a custom.
     most_seasonal: float = math.inf
@@ -175,6 +176,7 @@ _ROC_AUC = DefaultRule(
     0.03,
     _roc_auc,
     "ROC AUC{where} has fallen from {then:.2f} to {now:.2f} in the {hours} since {since}.",
+    upset_by="psi",  # shifted scores rank as well as ever, but not beside unshifted ones
     most_seasonal=0.1,
 )
 RULES_ON_LABELS = [

@@ -74,10 +74,13 @@ class _Judge:
         for tracker in self._trackers.values():
             tracker.save(session)
 
-    def _tracker(self, rule: str, first: int, causes: Sequence[str] = (), lag: int = 0) -> Tracker:
-        found = [self._trackers[cause].faults for cause in causes]
-        self._trackers[rule] = tracker = Tracker(rule, self._stored, first, found, lag)
-        return tracker
+    def _tracker(
+        self, name: str, first: int, rule: DefaultRule | None = None, lag: int = 0
+    ) -> Tracker:
+        causes = [self._trackers[cause].faults for cause in rule.causes] if rule else []
+        seams = self._trackers[rule.upset_by].faults if rule and rule.upset_by else []
+        self._trackers[name] = Tracker(name, self._stored, first, causes, lag, seams)
+        return self._trackers[name]
 
     def _mark(self, name: str, until: int, trackers: Sequence[Tracker], *, labels: bool) -> None:
         until = int(min(until, *(tracker.resume_by for tracker in trackers)))
@@ -101,7 +104,7 @@ class _Judge:
             stop = max(stop, steps.end_of(until))
         first = steps.start_of(max(min(self._until.get(name, self._origin), until), self._origin))
         lag = self._session.settings.negative_after or 0 if labels else 0
-        trackers = [self._tracker(rule.name, first, rule.causes, lag) for rule in rules]
+        trackers = [self._tracker(rule.name, first, rule, lag) for rule in rules]
         volume = [] if labels else [self._tracker(volumes.RULE, first)]
         for period in self._references:
             for tracker in trackers:

@@ -79,7 +79,8 @@ class Tracker:
     """One rule's faults, as found anew from the window at `first` on.
 
     While a fault of one of the `causes` is open, this rule's would be the same fault again. A cause
-    may be found up to `lag` seconds later in event time, since labels come that much later.
+    may be found up to `lag` seconds later in event time, since labels come that much later. A pool
+    across the start or end of one of the `seams` mixes two kinds of scores, and does not count.
     """
 
     def __init__(
@@ -89,8 +90,9 @@ class Tracker:
         first: int,
         causes: Sequence[Sequence[Fault]] = (),
         lag: int = 0,
+        seams: Sequence[Fault] = (),
     ) -> None:
-        self.rule, self._causes, self._lag = rule, causes, lag
+        self.rule, self._causes, self._lag, self._seams = rule, causes, lag, seams
         own = [fault for fault in stored if fault.rule == rule]
         self._before = {fault.number: replace(fault) for fault in own}
         self._in_doubt = [fault for fault in own if fault.withdrawn or fault.found >= first]
@@ -198,7 +200,9 @@ class Tracker:
             if fault.rule != self.rule:  # which may see more of its tail than its own rule did
                 end = max(end, fault.cleared or end)
             explained[fault.slice] = max(end, explained.get(fault.slice, end))
+        seams = (m for f in self._seams for m in (f.start, f.end) if m is not None and m <= moment)
         everywhere, fresh = explained.get((), -math.inf), {}
+        starts = np.where(starts > max(seams, default=-math.inf), starts, np.nan)
         overall = [fault for fault in self._open if not fault.slice]
         for group in (1 + np.flatnonzero(evidence.failed[:, window, 1:].any(axis=0))).tolist():
             pools = starts >= everywhere

@@ -143,25 +143,26 @@ class EarlierSources:
         sketch, name = self._sources.sketch(gone.number), gone.name or ""
         if not (sketch and sketch.parts):
             return Verdict(), Neighbours([], [])
-        beside = [old for old in self.around(sketch, [name], []).counted if old.beside]
         later = [
-            o
-            for o in beside
-            if not o.gone and o.record.number > gone.number and meets(sketch, o.sketch)
+            old
+            for old in self.around(sketch, [name], []).counted
+            if old.beside and not old.gone and old.record.number > gone.number
+            if meets(sketch, old.sketch)
         ]
         if not later:
             return Verdict(), Neighbours([], [])
-        neighbours = self.around(new := together(later), [name], [])
-        first = min(old.record.number for old in later)
+        new, first = together(later), min(old.record.number for old in later)
+        neighbours = self.around(new, [name], [])
         olds = [o for o in neighbours.counted if o.gone and o.beside and o.record.number < first]
         olds = [old for old in olds if meets(new, old.sketch)]
-        before = together(olds).parts if olds else {}
-        as_many = {s: part.n_rows for s, part in before.items()} == {
-            s: p.n_rows for s, p in new.parts.items()
-        }
-        if not as_many or (
-            self.cleared_in_order(olds, later)
-            and (len(later) == 1 == len(olds) or before != new.parts)
-        ):
+        if not olds or _sizes(together(olds)) != _sizes(new):
+            return Verdict(), neighbours
+        # Where files are deleted in order anyway, it takes the very same rows, dealt anew.
+        is_dealt_anew = len(later) + len(olds) > 2 and together(olds).parts == new.parts
+        if self.cleared_in_order(olds, later) and not is_dealt_anew:
             return Verdict(), neighbours
         return Verdict(set().union(*(old.parts() for old in olds))), neighbours
+
+
+def _sizes(sketch: Sketch) -> dict[int, int]:
+    return {start: part.n_rows for start, part in sketch.parts.items()}

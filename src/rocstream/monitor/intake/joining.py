@@ -52,7 +52,9 @@ class Joiner:
         # By the source that had the id first, about how many repeats have another score.
         self.conflicts = Counter[int]()
         self._session, self._kept, self._source = session, KeptRows(session), source
-        self._checker = ScoreChecker(settings, LabelReader(settings.options))
+        # Kept rows have passed their checks, perhaps under other settings.
+        lenient = replace(settings, options=replace(settings.options, missing="drop"))
+        self._checker = ScoreChecker(lenient, LabelReader(settings.options))
         self._slices, self._first_row = SliceHasher(), session.fact("next_row", 0)
         self._n_own_conflicts, self._by_slice = 0, session.fact("ids_by_slice", False)
         self._relabelled, self._rescored = set[int](), set[int]()
@@ -252,8 +254,10 @@ class Joiner:
     def _compare(
         self, repeats: Array, holders: Array, scored: Scored, slices: Array | None
     ) -> bool:
-        """Count the repeats that have another score, unless they show that each slice has its own
-        row for an id, as with one slice for each model."""
+        """Whether repeats show that slices have their own scores for an id, as models do.
+
+        If not, it counts those that have another score.
+        """
         step = len(repeats) // _COMPARED + 1
         repeats = repeats[::step][holders[repeats[::step]].argsort()]
         conflicts, n_own, n_elsewhere = Counter[int](), 0, 0

@@ -144,7 +144,9 @@ class Case:
             strangers = []  # one file is corrected, whatever has become of its neighbours
         elif overwritten:
             strangers = [old for old in strangers if not old.record.departed]
-        if sharing and not (overwritten or inside) and together(self.earlier).could_hold(new):
+        may_be_copy = sharing and not (overwritten or inside)
+        is_ordered = self.named and self.on_rewrite == "replace"
+        if may_be_copy and not is_ordered and together(self.earlier).could_hold(new):
             is_swap = kin == sharing and covers(new, together(kin))
             if not is_swap or self.cleared_in_order(kin):
                 return Verdict(redundant=True)

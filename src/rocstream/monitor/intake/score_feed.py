@@ -63,11 +63,11 @@ class ScoreFeed(Intake):
             verdict, neighbours = Verdict(), Neighbours([], [])
             if reading.sketch and (known or replacing):
                 verdict, neighbours = self._judge_batch(reading.sketch, known)
-            if known and (verdict.unchanged or verdict.redundant):
+            if verdict.redundant or (known and verdict.unchanged):
                 undo()
-                return Update(skipped=[str(batch_id)])
+                return Update(skipped=[] if batch_id is None else [batch_id])
             name = "The table" if batch_id is None else f"The batch {quote(batch_id)}"
-            change = self._change(name, replace(verdict, redundant=False), neighbours)
+            change = self._change(name, verdict, neighbours)
             change.make(reading, self._update, overwrites=known is not None)
         if batch_id is not None:
             self._remember(known, Record(number, False, batch_id))
