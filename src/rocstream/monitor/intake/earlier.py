@@ -64,15 +64,13 @@ class EarlierSources:
         """Whether files seem to be deleted from the oldest on, up to these."""
         if self.listing.is_table:
             return False
-        first, any_older = min(old.sketch.middle for old in gone), False
-        for record in self._sources.counted_files_before(first):
-            if self.listing.as_it_was(record):
-                return False
-            any_older = True
-        if any_older:
+        first, sources = min(old.sketch.middle for old in gone), self._sources
+        if any(map(self.listing.as_it_was, sources.in_place_before(first))):
+            return False
+        if sources.has_counted_before(first):
             return True
         # They were the first, so it takes a later file that stays to show that this is no inbox.
-        others, new = self._sources.counted_files_before(math.inf), [old.record for old in later]
+        others, new = sources.in_place_before(math.inf), [old.record for old in later]
         return not any(self.listing.as_it_was(record) for record in others if record not in new)
 
     def beside_unrecorded(

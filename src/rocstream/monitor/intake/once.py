@@ -116,7 +116,7 @@ class Intake(ABC):
             file
             for name, file in self._listing.files.items()
             if (file.size != 0 or not file.may_be_empty)
-            and not _is_current(self._sources.named(name), file)
+            and not self._sources.is_current(name, file.size, file.modified)
         ]
         return sorted(files, key=lambda file: file.modified or 0)
 
@@ -144,7 +144,8 @@ class Intake(ABC):
             name = printable(file.name)
             raise InputError(f"{name} is a pipe, which cannot be read just once. Pass a file.")
         name = self._listing.name_of(file)
-        if _is_current(known := self._sources.named(name), file):
+        known = self._sources.named(name)
+        if known and self._sources.is_current(name, file.size, file.modified):
             return None
         file.format = format_of(file)
         digest = _digest(file, file.size, whole_rows=file.name not in self._named)
@@ -152,12 +153,6 @@ class Intake(ABC):
         if known and known.size and known.counted and known.due is None and _is_text(file):
             grown = file.size > known.size and _digest(file, known.size) == known.digest
         return Found(file, name, digest, known, grown)
-
-
-def _is_current(known: Record | None, file: File) -> bool:
-    if known is None or known.is_due:
-        return False
-    return (known.size, known.modified) == (file.size, file.modified)
 
 
 def confirm_unchanged(file: File) -> None:

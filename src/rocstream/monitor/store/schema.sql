@@ -26,6 +26,9 @@ CREATE TABLE IF NOT EXISTS sources (
     departed INTEGER, oldest REAL, newest REAL, sketch BLOB, UNIQUE (feed, is_file, name)
 );
 CREATE INDEX IF NOT EXISTS sources_by_digest ON sources (digest);
+CREATE INDEX IF NOT EXISTS sources_in_place ON sources (name)
+    WHERE is_file AND counted AND oldest NOT NULL AND departed IS NULL;
+CREATE INDEX IF NOT EXISTS sources_dropped ON sources (dropped) WHERE dropped NOT NULL;
 
 -- A source's rows in a window, with two sums of their hashes. Source 0 has all rows of no record.
 CREATE TABLE IF NOT EXISTS parts (

@@ -12,6 +12,10 @@ UNRECORDED = 0
 _COLUMNS = (
     "number, is_file, name, size, modified, digest, n_rows, counted, due, departed, sketch NOT NULL"
 )
+_IN_PLACE = (
+    "FROM sources INDEXED BY sources_in_place "
+    "WHERE is_file AND counted AND oldest NOT NULL AND departed IS NULL AND name NOT NULL"
+)
 # A window keeps each source's state while they take no more than this. Past it, taking a source
 # out means reading the others again.
 _MOST_PART_BYTES = 1 << 18
@@ -53,8 +57,21 @@ class SourcesRead:
     def unsketched_files(self) -> list[Record]:
         return list(self._where("feed = ? AND is_file AND counted AND sketch IS NULL", self._feed))
 
-    def counted_files_before(self, moment: float) -> Iterator[Record]:
-        return self._where("newest < ? AND is_file AND counted ORDER BY number DESC", moment)
+    def in_place_before(self, moment: float) -> Iterator[Record]:
+        found = self._db.execute(f"SELECT {_COLUMNS} {_IN_PLACE} AND newest < ?", (moment,))
+        return map(Record._make, found)
+
+    def has_counted_before(self, moment: float) -> bool:
+        return any(self._where("newest < ? AND is_file AND counted LIMIT 1", moment))
+
+    def is_current(self, name: str, size: int | None, modified: int | None) -> bool:
+        """Whether a file has been read as it is, and is not due."""
+        query = (
+            "SELECT due FROM sources "
+            "WHERE feed = ? AND is_file = 1 AND name = ? AND size = ? AND modified IS ?"
+        )
+        found = self._db.execute(query, (self._feed, name, size, modified)).fetchone()
+        return found is not None and (found[0] is None or found[0] > now())
 
     def overlapping(self, sketch: Sketch, *, batches: bool) -> list[tuple[Record, int]]:
         """The sources that have rows in its windows and its time, each with its total of hashes."""
@@ -140,8 +157,7 @@ class SourcesRead:
 
     def files_in_place(self) -> list[tuple[int, str]]:
         """The numbers and names of the files that count, and have not been seen to go."""
-        query = "SELECT number, name FROM sources WHERE is_file AND counted AND name NOT NULL AND "
-        return self._db.execute(query + "oldest NOT NULL AND departed IS NULL").fetchall()
+        return self._db.execute(f"SELECT number, name {_IN_PLACE}").fetchall()
 
     def mark_departed(self, number: int) -> None:
         self._db.execute("UPDATE sources SET departed = 1 WHERE number = ?", (number,))
@@ -188,6 +204,8 @@ class SourcesRead:
             "WHERE dropped > ?1 AND coalesce(newest, ?1) >= ?1",
             (stop,),
         )
+        if not self._session.records(stop=stop, most=1):
+            return
         self._db.execute(
             f"UPDATE sources SET {'dropped = ?1' if for_good else 'due = 0'} WHERE feed = ?2 AND "
             "CASE WHEN sketch IS NULL THEN 0 ELSE number END IN "
