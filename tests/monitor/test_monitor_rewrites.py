@@ -98,6 +98,14 @@ def test_a_rewrite_replaces_the_old_rows(monitor, folder, name, rows):
     )
 
 
+def test_an_overwrite_may_use_only_some_names_again(monitor, folder):
+    extra = put(hour(2, seed=1), folder / "hour=2" / "b.parquet")
+    monitor.update(folder)
+    extra.unlink()
+    put(hour(2, seed=2, n=700), folder / "hour=2" / "a.parquet")
+    assert (monitor.update(folder).failed, volumes(monitor)) == ({}, [N, N, 700, N])
+
+
 def test_a_correction_may_come_before_the_old_file_goes(tmp_path, folder):
     monitor = rs.Monitor(tmp_path / "m.db")
     monitor.update(folder)

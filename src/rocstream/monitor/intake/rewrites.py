@@ -140,10 +140,10 @@ class Case:
         gone = [old for old in others if old.gone]
         kin = [old for old in gone if old in sharing or (sharing and new.could_hold(old.sketch))]
         strangers = [old for old in gone if old not in kin and meets(new, old.sketch)]
-        if overwritten and new.has_the_times_of(together(overwritten)):
-            strangers = []  # one file is corrected, whatever has become of its neighbours
-        elif overwritten:
-            strangers = [old for old in strangers if not old.record.departed]
+        neighbours = (old.sketch for old in others if old.beside and not old.gone)
+        stayed = bool(strangers) and any(meets(new, old) for old in neighbours)
+        if overwritten and (stayed or new.has_the_times_of(together(overwritten))):
+            strangers = []  # one file is rewritten, whatever has become of its neighbours
         may_be_copy = sharing and not (overwritten or inside)
         is_ordered = self.named and self.on_rewrite == "replace"
         if may_be_copy and not is_ordered and together(self.earlier).could_hold(new):
@@ -167,7 +167,7 @@ class Case:
         if strangers and n_known <= 2 * together(strangers).n_rows:
             if self._follows(strangers):
                 strangers = []
-            elif not self._is_swap(strangers, overwritten, others):
+            elif not self._is_swap(strangers, overwritten, stayed=stayed):
                 return _unclear(strangers[0])
         swapped = [*overwritten, *kin, *strangers]
         altered = [old for old in kin if not new.could_hold(old.sketch)]
@@ -206,15 +206,12 @@ class Case:
         most = max(before.n_rows, self.new.n_rows)
         return before.rows_beside(self.new) < OVERLAP * most and self.cleared_in_order(gone)
 
-    def _is_swap(
-        self, gone: list[Earlier], overwritten: list[Earlier], others: list[Earlier]
-    ) -> bool:
+    def _is_swap(self, gone: list[Earlier], overwritten: list[Earlier], *, stayed: bool) -> bool:
         """Whether other rows have taken the place of these, in their folder."""
         if not all(old.beside for old in gone):
             return False
         if self.new.has_the_times_of(together([*overwritten, *gone])):
             return True
-        stayed = any(old.beside and not old.gone and meets(self.new, old.sketch) for old in others)
         return not stayed and bool(overwritten or not self.cleared_in_order(gone))
 
     def _displaced(self, old: Earlier) -> _Parts:
