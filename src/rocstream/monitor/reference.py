@@ -131,9 +131,6 @@ class References:
     def __iter__(self) -> Iterator[Period]:
         return iter(self._periods)
 
-    def __bool__(self) -> bool:
-        return bool(self._periods)
-
     def period(self, start: int) -> Period | None:
         """The one that a window is judged in."""
         place = bisect_right(self._periods, start, key=lambda period: period.start)
@@ -180,7 +177,7 @@ def set_span(session: Session, first: int, stop: int | None, effective: int | No
     if not any(record.volume for record in session.records(first, stop or ALL_TIME[1])):
         raise _no_scores()
     stop = session.settings.calendar.end_of(starts[-1]) if stop is None else stop
-    _begin(session, Span(max(first, starts[0]) if effective is None else effective, first, stop))
+    _begin(session, Span(starts[0] if effective is None else effective, first, stop))
     session.set_fact("span_asked", asked)
     list(References(session))[-1].save()
 

@@ -114,6 +114,10 @@ class Sketch:
         spread = self.newest - self.oldest > BLUR
         return self.n_rows == other.n_rows and spread and max(map(abs, ends)) < BLUR
 
+    def stands_for(self, start: int, n_rows: int) -> bool:
+        """Whether it has more than a few late rows in a window where another has this many."""
+        return start in self.parts and 10 * self.parts[start].n_rows >= n_rows
+
     def rows_before(self, moment: float) -> float:
         return sum(span[0] * float(np.interp(moment, span[1:], _QUANTILES)) for span in self.spans)
 

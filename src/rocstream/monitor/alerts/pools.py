@@ -63,15 +63,19 @@ class Pools:
         pooled: Array = sums[(lasts + 1).clip(0)] - sums[(lasts + 1 - lengths).clip(0)]
         return pooled
 
+    def nearly_over(self, steps: Array) -> Array:
+        """When these steps are as good as over: a last row comes a little before the end."""
+        moments: Array = self.starts[steps + 1] - self.step // 10
+        return moments
+
     def _fill(self, *, labels: bool) -> None:
         session, (first, stop) = self._session, self.starts[[0, -1]].tolist()
         noted, records = notes(session, self._name, first, stop), session.records(first, stop)
         places = self.starts.searchsorted([record.start for record in records], "right").tolist()
-        mature_until, end_of = session.mature_until, session.settings.calendar.end_of
         for place, run in groupby(zip(places, records, strict=True), key=lambda pair: pair[0]):
             own, start = [record for _, record in run], int(self.starts[place - 1])
             of_scores = f"{self.baseline.stamp} {sum(record.scores_version for record in own)} "
-            whole = of_scores + str(sum(r.version + (end_of(r.start) <= mature_until) for r in own))
+            whole = of_scores + str(sum(r.version + session.is_mature(r.start) for r in own))
             stamp, note = noted.get(start, ("", b""))
             if stamp == whole or (not labels and stamp.startswith(of_scores)):
                 self._sums[place] = unpack(note, "A note in the store", itemgetter("tally"))

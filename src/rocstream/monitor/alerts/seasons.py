@@ -101,7 +101,7 @@ class Seasons:
         filled = pools(needed, length, t.FILLED)[places]
 
         # A long step that is still filling has only some hours of its day.
-        filling = pools.starts[lasts + 1] - pools.step // 10 > self.clock
+        filling = pools.nearly_over(lasts) > self.clock
         lopsided = (filling & (pools.step > 3 * HOUR) & (length < 3))[:, None]
         alike = np.minimum(filled[1:], filled[0]) >= _ALIKE * np.maximum(filled[1:], filled[0])
         sizes = np.where(alike & whole[..., None] & ~lopsided, found.size[places[1:]], np.nan)

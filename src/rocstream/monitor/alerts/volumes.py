@@ -38,7 +38,7 @@ class Volumes:
             young = self._in_the_first_week(lasts, lengths, np.fmin.reduce(days[:, 0]))
             least, most = np.where(n_weeks, least, young / 2), np.where(n_weeks, most, np.inf)
         usual = np.where(n_weeks == 0, 2 * least, np.where(count < least, least, most))
-        due = pools.starts[lasts + 1] - pools.step // 10 <= self.complete_until
+        due = pools.nearly_over(lasts) <= self.complete_until
         known = (due & (lasts + 1 >= lengths))[:, None] & (count + least > 0)
         return count_change(count, np.where(known, least, np.nan), most)._replace(then=usual)
 

@@ -103,7 +103,7 @@ class EarlierSources:
     def unrecorded_parts(self, new: Sketch) -> set[tuple[int, int]]:
         """Those in the windows where the new source has more than a few late rows."""
         sizes = self._sources.unrecorded_rows(new.parts).items()
-        return {(start, UNRECORDED) for start, n in sizes if 10 * new.parts[start].n_rows >= n}
+        return {(start, UNRECORDED) for start, n in sizes if new.stands_for(start, n)}
 
     def unsketched_twin(self, name: str, digest: bytes) -> Record | None:
         """A file from a store of schema 1 with the same bytes and partition keys."""

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Callable
-from functools import partial
 from typing import Any, cast
 
 import numpy as np
@@ -16,7 +15,8 @@ from rocstream.monitor.calendar import now
 from rocstream.monitor.intake.joining import Joiner
 from rocstream.monitor.intake.listing import partition_of
 from rocstream.monitor.intake.once import Found, Intake, confirm_unchanged, unread_rows
-from rocstream.monitor.intake.times import TICKS, read_times
+from rocstream.monitor.intake.scores import times_in
+from rocstream.monitor.intake.times import TICKS
 from rocstream.monitor.intake.update import Update, add_to
 from rocstream.monitor.store.arrivals import note_arrival
 from rocstream.monitor.store.session import Session
@@ -127,8 +127,7 @@ class LabelFeed(Intake):
         settings = self._session.settings
         if settings.label_time is None:
             return None
-        read = partial(read_times, calendar=settings.calendar, unit=settings.time_unit)
-        found = batch.read("time", settings.label_time, read)
+        found = times_in(batch, settings.label_time, settings)
         ticks, per_second, micro = found.ticks, found.per_second, TICKS["us"]
         times = (
             ticks // (per_second // micro) if per_second > micro else ticks * (micro // per_second)

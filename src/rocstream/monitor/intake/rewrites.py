@@ -219,9 +219,8 @@ class Case:
         new = self.new
         if old.overwritten or covers(new, old.sketch):
             return old.parts()
-        # A few late rows do not stand for their window.
         sizes = ((start, part.n_rows) for start, part in old.sketch.parts.items())
-        return old.parts({s for s, n in sizes if s in new.parts and 10 * new.parts[s].n_rows >= n})
+        return old.parts({start for start, n in sizes if new.stands_for(start, n)})
 
 
 def _unclear(gone: Earlier) -> Verdict:

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
-from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -102,8 +101,7 @@ class ScoreChecker:
     def times(self, batch: Batch) -> Times:
         settings = self._settings
         if self._last is None or self._last[0] is not batch.columns["time"]:  # a footer's repeat
-            read = partial(read_times, calendar=settings.calendar, unit=settings.time_unit)
-            self._last = batch.columns["time"], batch.read("time", settings.time, read)
+            self._last = batch.columns["time"], times_in(batch, settings.time, settings)
         return self._last[1]
 
     def check(self, batch: Batch, times: Times) -> Scored:
@@ -115,6 +113,10 @@ class ScoreChecker:
             if role.startswith(_EXCLUDING):
                 labels = np.where(buffers.values(holds.fill_null(False)), EXCLUDED, labels)
         return Scored(self.rows(batch), labels, place(times, self._settings.calendar))
+
+
+def times_in(batch: Batch, name: str, settings: Settings) -> Times:
+    return batch.read("time", name, lambda c: read_times(c, settings.calendar, settings.time_unit))
 
 
 def kept_columns(batch: Batch) -> dict[str, pa.Array]:
