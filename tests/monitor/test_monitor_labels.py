@@ -1,4 +1,5 @@
 import math
+import os
 import time
 import uuid
 from datetime import timedelta
@@ -237,3 +238,15 @@ def test_kept_rows_outlast_a_stricter_setting(tmp_path):
     monitor.alter(missing="error")
     monitor.add_labels({"id": [1]}, value=1)
     assert (monitor.evaluation().n_positive, monitor.evaluation().n_dropped) == (1, 1)
+
+
+def test_a_new_filter_has_no_label_file_read_again(tmp_path):
+    monitor, path = rs.Monitor(tmp_path / "m.db", id="id"), tmp_path / "labels.csv"
+    monitor.update({"id": [1], "time": [START], "score": [0.5]})
+    path.write_text("id,label\n1,1\n")
+    monitor.add_labels(path)
+    monitor.add_labels({"id": [1], "label": [0]})
+    monitor.alter(filter="score > 0")
+    os.utime(path, (0, 0))
+    monitor.add_labels(path)
+    assert monitor.evaluation().n_positive == 0

@@ -169,7 +169,8 @@ class SourcesRead:
 
     def forget_digests(self) -> None:
         """So that a file that grows is read from its start."""
-        self._db.execute("UPDATE sources SET digest = NULL WHERE sketch NOT NULL")
+        query = "UPDATE sources SET digest = NULL WHERE feed = ? AND sketch NOT NULL"
+        self._db.execute(query, (self._feed,))
 
     def stop_counting(self, number: int) -> None:
         self._db.execute("UPDATE sources SET counted = 0 WHERE number = ?", (number,))
