@@ -267,6 +267,6 @@ def test_binning_hides_no_small_loss_in_a_slice():
 
 @pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs a device that is always full")
 def test_a_full_spool_disk_is_a_clear_error(monkeypatch):
-    monkeypatch.setattr(tempfile, "TemporaryFile", lambda **_: open("/dev/full", "wb"))  # noqa: SIM115
+    monkeypatch.setattr(tempfile, "TemporaryFile", lambda **_: open("/dev/full", "wb", 0))  # noqa: SIM115
     with pytest.raises(rs.RocstreamError, match=r"No space left on device.*spill_dir"):
         compared(models(100).to_reader())

@@ -212,7 +212,7 @@ def test_a_filter_holds_for_every_update_and_pickles():
     evaluator = pickle.loads(pickle.dumps(evaluator))
     evaluator.update(pa.record_batch(rows))
     assert (evaluator.result().n_rows, evaluator.result().roc_auc()) == (4, 1)
-    with pytest.raises(rs.InputError, match="no columns for by, count or filter"):
+    with pytest.raises(rs.InputError, match="no columns for by, count, total, cluster or filter"):
         evaluator.update_arrays([0], [0.5])
 
 

@@ -1,7 +1,7 @@
 """The result of comparing models on the same rows."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -11,8 +11,9 @@ from rocstream.errors import InputError
 from rocstream.evaluation import Evaluation
 from rocstream.inference.bands import Band
 from rocstream.inference.paired import Paired
-from rocstream.inference.pairing import PAIRED
 from rocstream.metrics.estimate import Interval, finite_values
+from rocstream.metrics.measures import named
+from rocstream.options import one_or_many
 from rocstream.present import tables, wording
 from rocstream.slicing import SliceMap, chosen_columns
 from rocstream.state import file
@@ -49,9 +50,14 @@ class Comparison(Mapping[str, Evaluation]):
         return len(self._evaluations)
 
     def difference(
-        self, model: str, baseline: str, metric: str = "roc_auc", level: float = 0.95
+        self,
+        model: str,
+        baseline: str,
+        metric: str = "roc_auc",
+        level: float = 0.95,
+        **parameters: Any,
     ) -> Interval:
-        """`model`'s "roc_auc", "average_precision", "log_loss" or "brier", less `baseline`'s.
+        """Any measure of `model` less that of `baseline`. It takes the measure's parameters.
 
         >>> import rocstream as rs
         >>> rows = {"label": [0, 1, 0, 1], "a": [0.1, 0.4, 0.5, 0.8], "b": [0.1, 0.6, 0.5, 0.8]}
@@ -59,7 +65,8 @@ class Comparison(Mapping[str, Evaluation]):
         >>> d.value, round(d.stderr, 4), round(d.p_value, 4)
         (0.25, 0.3536, 0.4795)
         """
-        return self._paired.difference(model, baseline, metric, level)
+        name, inline = named(metric)
+        return self._paired.difference(model, baseline, name, level, **inline | parameters)
 
     def cost_band(self, model: str, baseline: str, level: float = 0.95) -> Band:
         """`model`'s cost curve less `baseline`'s, with its pointwise band. Below 0 is better."""
@@ -80,25 +87,26 @@ class Comparison(Mapping[str, Evaluation]):
         """
         return Comparison(self._paired.sliced_by(chosen_columns(self._paired.first, columns)))
 
-    def to_table(self, level: float = 0.95) -> pa.Table:
-        """A row for each slice, challenger and paired metric.
+    def to_table(self, level: float = 0.95, metrics: Sequence[str] = ()) -> pa.Table:
+        """A row for each slice, challenger and measure: the headline ones, and any in `metrics`.
 
         `p_adjusted` is the p-value after Holm's correction over the slices.
         """
-        return tables.comparison_table(self._paired, level)
+        return tables.comparison_table(self._paired, level, one_or_many(metrics))
 
     def summary(self) -> dict[str, Any]:
         """Each model's summary and the overall differences, as data that `json.dumps` takes."""
         differences = list(map(finite_values, tables.differences(self._paired)))
         models = {name: evaluation.summary() for name, evaluation in self.items()}
-        return {"models": models, "differences": differences}
+        assumption = self._paired.first.assumption
+        return {"models": models, "differences": differences, "intervals_assume": assumption}
 
     def check(self, rule: str | Iterable[str]) -> gates.Verdict:
         """Judge rules for each challenger: on its own measures, or on a `difference.` of one."""
         return gates.Verdict(
             tuple(
                 outcome
-                for each in gates.parse_rules(rule, differences=PAIRED)
+                for each in gates.parse_rules(rule, differences=True)
                 for model in self._paired.challengers
                 for outcome in gates.paired_outcomes(self._paired, each, model)
             )

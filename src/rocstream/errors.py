@@ -1,9 +1,6 @@
 """The errors that rocstream raises, and the wording that they share."""
 
-import os
-import tempfile
-from collections.abc import Container, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Container, Iterable
 from difflib import get_close_matches
 
 
@@ -82,14 +79,3 @@ def choose(what: str, name: str, choices: Iterable[str]) -> None:
 def printable(text: object) -> str:
     """`text` with control characters spelled out, so that it cannot steer a terminal."""
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(text))
-
-
-@contextmanager
-def spill_errors(folder: str | os.PathLike[str] | None) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise RocstreamError(
-            f"Cannot spill scores to {folder or tempfile.gettempdir()}: {error.strerror}. "
-            "Free some disk space, or choose another spill_dir."
-        ) from error

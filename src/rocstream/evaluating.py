@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
-from typing import Any, Unpack
+from typing import Any, TypeAlias, Unpack
 
 from rocstream.accumulate.accumulator import fold_held
 from rocstream.columns.check import Checker
@@ -15,13 +15,16 @@ from rocstream.evaluation import Evaluation
 from rocstream.inference.paired import Paired
 from rocstream.options import TOLERANCE, Keywords, Options, is_expression, one_or_many, real_number
 from rocstream.run import job
+from rocstream.run.joins import Join
 from rocstream.run.runner import Runner
+from rocstream.run.venue import Venue
 from rocstream.sources.arrays import ArrayReader
-from rocstream.sources.frames import library
 from rocstream.sources.request import Request
-from rocstream.sources.source import Source, open_source
+from rocstream.sources.source import Source
 from rocstream.sources.spool import Spool
-from rocstream.threads import at_most
+
+Ids: TypeAlias = str | Sequence[str] | Mapping[str, str]
+_COLUMN_OPTIONS = ("by", "weight", "count", "total", "cluster", "group")
 
 
 def evaluate(
@@ -34,8 +37,11 @@ def evaluate(
     0.75
     """
     checked = Options.parse({"exact": options.get("bins") is None, **options})
-    if checked.by or checked.count or checked.weight:
-        raise InputError("Arrays have no columns for by, count or weight. Use evaluate_stream().")
+    if named := [name for name in _COLUMN_OPTIONS if getattr(checked, name)]:
+        raise InputError(
+            f"Arrays have no columns for {' or '.join(named)}. Use evaluate_stream(), which also "
+            "takes a dict of arrays."
+        )
     batch, request = ArrayReader(checked).batch(y_true, y_score, sample_weight), Request.of(checked)
     if not checked.exact:
         runner = Runner(Source(lambda _: batch.pieces(), repeatable=True), checked)
@@ -48,6 +54,9 @@ def evaluate(
 def evaluate_stream(
     source: Any,
     *,
+    labels: Any = None,
+    id: Ids | None = None,
+    unmatched: str | Sequence[str] = "error",
     filter: Any = None,
     filesystem: Any = None,
     threads: int | None = None,
@@ -61,7 +70,8 @@ def evaluate_stream(
 
     docs/inputs.md lists the sources, and docs/options.md the options. If the bins leave AUC or
     average precision less certain than `tolerance`, or hide many rows, a source that allows it is
-    read again to sharpen them. docs/scale.md describes `executor`, and Spark DataFrames.
+    read again to sharpen them. docs/scale.md describes `executor`, and Spark DataFrames. `labels`
+    is a second source, joined by `id`: see docs/logs.md.
 
     >>> import pyarrow as pa, rocstream as rs
     >>> table = pa.table({"y": [0, 1, 0, 1], "p": [0.1, 0.4, 0.5, 0.8]})
@@ -70,16 +80,24 @@ def evaluate_stream(
     """
     checked = Options.parse(options)
     request, tolerance = Request.of(checked, filter), _checked_tolerance(tolerance)
-    runner = _runner(source, request, checked, filesystem, threads, progress, spill_dir, executor)
-    with at_most(threads):
-        views = job.first_pass(runner, request, [checked], tolerance, spill_dir)
+
+    def evaluated(runner: Runner, memory_limit: int) -> Evaluation:
+        views = job.first_pass(runner, request, [checked], tolerance, spill_dir, memory_limit)
         return Evaluation(job.second_pass(runner, request, views, tolerance)[0])
+
+    source = _joined({"the scores": (source, ["score"])}, labels, id, unmatched)
+    return Venue(filesystem, threads, progress, spill_dir, executor).run(
+        evaluated, source, request, checked
+    )
 
 
 def compare(
     source: Any,
     *,
-    scores: Sequence[Any] | Mapping[str, Any],
+    scores: Sequence[Any] | Mapping[str, Any] | None = None,
+    labels: Any = None,
+    id: Ids | None = None,
+    unmatched: str | Sequence[str] = "error",
     filter: Any = None,
     filesystem: Any = None,
     threads: int | None = None,
@@ -91,33 +109,45 @@ def compare(
 ) -> Comparison:
     """Evaluate several scores on the same rows, with paired differences between them.
 
-    `scores` lists columns or expressions, or maps the models' names to them. It takes the sources
-    and options of `evaluate_stream`, and reads at least twice. A source that can be read only once
-    is spooled to `spill_dir`. A row that lacks one score is left out for all.
+    `scores` lists columns or expressions, or maps the models' names to them. Without it, `source`
+    maps the names to a source each, which are joined by `id`. It takes the sources and options of
+    `evaluate_stream`, and reads at least twice. A source that can be read only once is spooled to
+    `spill_dir`. A row that lacks one score is left out for all.
 
     >>> import rocstream as rs
     >>> rows = {"label": [0, 1, 0, 1], "old": [0.1, 0.4, 0.5, 0.8], "new": [0.1, 0.6, 0.5, 0.8]}
     >>> rs.compare(rows, scores=["old", "new"]).difference("new", "old", "roc_auc").value
     0.25
     """
-    if "score" in options:
+    if "score" in options and scores is not None:
         raise InputError("compare takes scores, with two or more columns, and not score.")
-    named, checked = _models(scores), Options.parse(options)
+    checked = Options.parse(options)
     request, tolerance = Request.of(checked, filter), _checked_tolerance(tolerance)
-    del request.columns["score"]
-    request.columns |= {f"score:{i}": score for i, score in enumerate(named.values())}
-    runner = _runner(source, request, checked, filesystem, threads, progress, spill_dir, executor)
-    with at_most(threads), ExitStack() as stack:
-        again = runner.source
-        if not again.repeatable:
-            spool = stack.enter_context(closing(Spool(again, spill_dir)))
-            runner.source, again = spool.source, spool.replay
-        models = [replace(checked, score=name) for name in named]
-        views = job.first_pass(runner, request, models, tolerance, spill_dir)
-        runner.source = again
-        views = job.second_pass(runner, request, views, tolerance)
-        spreads = job.pair_up(runner, request, views)
-    return Comparison(Paired(dict(zip(named, views, strict=True)), spreads))
+    score = request.columns.pop("score")
+    named = _models(scores) if scores is not None else dict.fromkeys(_names_of(source, id), score)
+    roles = [f"score:{i}" for i in range(len(named))]
+    request.columns |= zip(roles, named.values(), strict=True)
+    scored = {"the scores": (source, roles)}
+    if scores is None:
+        each = zip(named, source.values(), roles, strict=True)
+        scored = {f"the scores of {quote(name)}": (own, [role]) for name, own, role in each}
+
+    def compared(runner: Runner, memory_limit: int) -> Comparison:
+        with ExitStack() as stack:
+            again = runner.source
+            if not again.repeatable:
+                spool = stack.enter_context(closing(Spool(again, spill_dir)))
+                runner.source, again = spool.source, spool.replay
+            models = [replace(checked, score=name) for name in named]
+            views = job.first_pass(runner, request, models, tolerance, spill_dir, memory_limit)
+            runner.source = again
+            views = job.second_pass(runner, request, views, tolerance)
+            pairings = job.pair_up(runner, request, views)
+        return Comparison(Paired(dict(zip(named, views, strict=True)), pairings))
+
+    return Venue(filesystem, threads, progress, spill_dir, executor).run(
+        compared, _joined(scored, labels, id, unmatched), request, checked
+    )
 
 
 def _models(scores: Any) -> dict[str, Any]:
@@ -131,47 +161,25 @@ def _models(scores: Any) -> dict[str, Any]:
     return named
 
 
+def _names_of(sources: Any, id: Ids | None) -> list[str]:
+    if id is None or not isinstance(sources, Mapping) or len(set(map(str, sources))) < 2:
+        raise InputError(
+            'compare needs two or more models: columns, as in scores=["old", "new"], or a source '
+            'for each, as in compare({"old": "a.csv", "new": "b.csv"}, id="txn").'
+        )
+    return list(map(str, sources))
+
+
+def _joined(
+    scored: Mapping[str, tuple[Any, list[str]]], labels: Any, id: Ids | None, unmatched: Any
+) -> Any:
+    """The one source, or the join of several."""
+    if labels is not None or len(scored) > 1:
+        return Join.parse(scored, labels, id, unmatched)
+    if id is not None or list(one_or_many(unmatched)) not in ([], ["error"]):
+        raise InputError("id and unmatched are for joining a second source. Pass it as labels.")
+    return next(iter(scored.values()))[0]
+
+
 def _checked_tolerance(tolerance: Any) -> float | None:
     return None if tolerance is None else real_number("tolerance", tolerance, 0)
-
-
-def _runner(
-    source: Any,
-    request: Request,
-    options: Options,
-    filesystem: Any,
-    threads: int | None,
-    progress: bool | None,
-    spill_dir: str | os.PathLike[str] | None,
-    executor: Any,
-) -> Runner:
-    if spill_dir is not None and not os.path.isdir(spill_dir):
-        raise InputError(f"spill_dir {os.fspath(spill_dir)!r} is not a folder. Create it first.")
-    if library(source) == "pyspark":
-        from rocstream.run.spark import SparkRunner
-
-        _refuse(
-            "Spark reads and shares out a DataFrame itself, and sends only binned states",
-            exact=options.exact,
-            executor=executor is not None,
-            filesystem=filesystem is not None,
-            threads=threads is not None,
-            progress=bool(progress),
-            spill_dir=spill_dir is not None,
-        )
-        return SparkRunner(source, request, options)
-    local = Runner(open_source(source, request, filesystem), options, progress)
-    if executor is None:
-        return local
-    from rocstream.run.executor import ExecutorRunner
-
-    _refuse("An executor's workers send only binned states", exact=options.exact)
-    return ExecutorRunner(local, request, executor, threads)
-
-
-def _refuse(reason: str, **given: bool) -> None:
-    if names := [name for name, is_given in given.items() if is_given]:
-        raise InputError(
-            f"{reason}, so {' and '.join(names)} cannot be honoured. Leave that out, or evaluate "
-            "the rows from files on one machine."
-        )

@@ -9,7 +9,7 @@ import pyarrow as pa
 from rocstream import gates
 from rocstream.inference import bands, intervals
 from rocstream.inference.bootstrap import DRAWS
-from rocstream.metrics import cost, curves, search, thresholds
+from rocstream.metrics import cost, curves, queries, search, thresholds
 from rocstream.metrics.calibration import Calibration, calibration
 from rocstream.metrics.confusion import Confusion
 from rocstream.metrics.estimate import Estimate, Interval
@@ -214,6 +214,44 @@ class Evaluation:
         """
         return compute(self._view, "ece", bins=bins, strategy=strategy)
 
+    @property
+    def n_groups(self) -> int | None:
+        """The groups that have an evaluated row. None without `group`, and after a merge."""
+        return queries.n_groups(self._view)
+
+    def group_auc(self, weight: str = "rows") -> Estimate:
+        """The mean AUC of the groups with both classes, by "rows", "positives" or "equal" weight.
+
+        Like `ndcg` and `mrr`, it says in `n_groups` and `n_left_out` how many it rests on.
+
+        >>> import rocstream as rs
+        >>> rows = {"label": [0, 1, 0, 1, 0], "score": [1, 2, 4, 3, 5], "user": list("aabbc")}
+        >>> auc = rs.evaluate_stream(rows, group="user").group_auc()
+        >>> auc, auc.n_groups, auc.n_left_out
+        (0.5, 2, 1)
+        """
+        return compute(self._view, "group_auc", weight=weight)
+
+    def ndcg(self, k: int | None = None) -> Estimate:
+        """The mean NDCG of the groups with a positive, over all ranks or the first `k` up to 100.
+
+        >>> import rocstream as rs
+        >>> rows = {"label": [0, 1, 0, 1], "score": [1, 2, 4, 3], "user": list("aabb")}
+        >>> rs.evaluate_stream(rows, group="user").ndcg(k=1)
+        0.5
+        """
+        return compute(self._view, "ndcg", k=k)
+
+    def mrr(self) -> Estimate:
+        """The mean of 1 over the rank of a group's first positive, for the groups that have one.
+
+        >>> import rocstream as rs
+        >>> rows = {"label": [0, 1, 0, 1], "score": [1, 2, 4, 3], "user": list("aabb")}
+        >>> rs.evaluate_stream(rows, group="user").mrr()
+        0.75
+        """
+        return compute(self._view, "mrr")
+
     def confusion(self, threshold: float | None = None) -> Confusion:
         """The counts at `threshold` or, if that splits a bin, at the nearest edge of the bin.
 
@@ -352,7 +390,9 @@ class Evaluation:
         seed: int = 0,
         **parameters: Any,
     ) -> Interval:
-        """A measure's confidence interval, for independent rows. It takes the measure's parameters.
+        """A measure's confidence interval. It takes the measure's parameters.
+
+        It assumes that rows are independent or, with `cluster` or `group`, that those are.
 
         >>> import rocstream as rs
         >>> e = rs.evaluate([0, 1, 0, 1], [0.1, 0.4, 0.5, 0.8])

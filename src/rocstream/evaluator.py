@@ -54,7 +54,7 @@ class Evaluator:
                 return
         opened = open_source(source, self._request)
         if opened.n_rows is not None and opened.n_rows < _LARGE_UPDATE:
-            self._add_batches(batch for piece in opened.pieces(1) for batch in piece)
+            self._add_batches(opened.batches())
         else:
             self._add_source(opened)
 
@@ -63,8 +63,10 @@ class Evaluator:
         if self._is_plain and sample_weight is None and self._stage(y_true, y_score):
             return
         options = self._options
-        if options.by or options.count or self._request.filters:
-            raise InputError("Arrays have no columns for by, count or filter. Call update().")
+        if options.by or options.has_counts or options.cluster or self._request.filters:
+            raise InputError(
+                "Arrays have no columns for by, count, total, cluster or filter. Call update()."
+            )
         if options.weight and sample_weight is None:
             raise InputError("This evaluator is weighted. Pass sample_weight.")
         batch = self._arrays.batch(y_true, y_score, sample_weight)
@@ -103,6 +105,11 @@ class Evaluator:
         self._rows = PendingRows(from_bytes(state))
 
     def _start(self, options: Options, filter: Any = None) -> None:
+        if options.group:
+            raise InputError(
+                "An Evaluator cannot know when it has all of a group's rows, so it takes no group. "
+                "Pass the batches to evaluate_stream(), or use cluster for the intervals alone."
+            )
         self._options, self._filter, self._request = options, filter, Request.of(options, filter)
         self._checker = Checker(options, self._request.columns, LabelReader(options))
         self._lock, self._rows = ForkSafeLock(), PendingRows(State.empty(options))
@@ -130,7 +137,7 @@ class Evaluator:
         # A batch at a time, so that the memory limit holds, and apart, so that a failure is undone.
         apart = PendingRows(State.empty(options))
         checker = Checker(options, self._request.columns, LabelReader(options, seen))
-        for batch in (batch for piece in source.pieces(1) for batch in piece):
+        for batch in source.batches():
             apart = apart.added([checker.rows(batch).copy()], checker.labels.seen)
         source.confirm()
         self.merge(Evaluation(replace(apart.settled().state, n_files=len(source.files))))

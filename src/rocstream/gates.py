@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from rocstream.errors import InputError, choose, printable, quote
+from rocstream.errors import InputError, printable, quote
 from rocstream.inference.intervals import interval
 from rocstream.inference.paired import Paired
 from rocstream.metrics import measures
@@ -40,6 +40,7 @@ class Outcome:
     value: float  # what was compared with the limit
     subject: str | None = None  # the slice, and the model in a comparison
     reason: str | None = None  # why there is no value
+    assumes: str | None = None  # for a rule on an interval's end
 
     def __str__(self) -> str:
         found = self.reason if math.isnan(self.value) else f"the value is {self.value:.6g}"
@@ -72,10 +73,12 @@ class Verdict:
         return self.passed
 
     def __repr__(self) -> str:
+        lines = [f"PASSED {rule}" for rule in dict.fromkeys(o.rule for o in self.outcomes)]
         if failures := self.failures:
-            rest = [f"and {len(failures) - 20:,} more"] if len(failures) > 20 else []
-            return "\n".join([*(f"FAILED {failure}" for failure in failures[:20]), *rest])
-        return "\n".join(f"PASSED {r}" for r in dict.fromkeys(o.rule for o in self.outcomes))
+            lines = [f"FAILED {failure}" for failure in failures[:20]]
+            lines += [f"and {len(failures) - 20:,} more"] if len(failures) > 20 else []
+        assumptions = {outcome.assumes for outcome in self.outcomes} - {None}
+        return "\n".join([*lines, *(f"Intervals assume {what}." for what in assumptions)])
 
     def to_dict(self) -> dict[str, Any]:
         """Data that `json.dumps` takes."""
@@ -148,10 +151,11 @@ class Rule:
         if math.isnan(value):
             reason = estimate.reason or getattr(found, "reason", None) or TOO_FEW_ROWS
         passed = bool(_COMPARISONS[self.comparison](value, self.limit))
-        return Outcome(self.text, passed, value, subject, reason)
+        assumes = getattr(found, "assumes", None) if self.end else None
+        return Outcome(self.text, passed, value, subject, reason, assumes)
 
 
-def parse_rules(rules: str | Iterable[str], differences: Sequence[str] = ()) -> list[Rule]:
+def parse_rules(rules: str | Iterable[str], differences: bool = False) -> list[Rule]:
     """Rules on evaluations, refused at once if they name what no evaluation has."""
     parsed = [Rule.parse(text) for text in (one_or_many(rules))]
     if not parsed:
@@ -162,7 +166,7 @@ def parse_rules(rules: str | Iterable[str], differences: Sequence[str] = ()) -> 
         if rule.difference and not differences:
             raise InputError(f"The rule {quote(rule.text)} needs two models. Use it with compare.")
         if rule.difference:
-            choose("paired metric", rule.metric + "(...)" * bool(rule.parameters), differences)
+            measures.look_up(rule.metric, rule.parameters)
         else:
             check_measure(rule)
     return parsed
@@ -229,7 +233,7 @@ def paired_outcomes(paired: Paired, rule: Rule, model: str) -> list[Outcome]:
         part = paired if place is None else paired.slice(place)
         if reason := part.first.undefined_reason(negatives=False, positives=False):
             return undefined(reason)
-        return part.difference(model, paired.baseline, rule.metric, level)
+        return part.difference(model, paired.baseline, rule.metric, level, **rule.parameters)
 
     return outcomes(paired.first, rule, measure, printable(model))
 

@@ -18,7 +18,7 @@ MAX_BINS = 4_194_304
 MAX_THRESHOLDS = 100_000
 MAX_SLICE_THRESHOLDS = 10_000_000
 MIN_MEMORY = 1_000_000
-ROLES = ("label", "score", "weight", "count")
+ROLES = ("label", "score", "weight", "count", "total", "cluster", "group")
 
 Label: TypeAlias = int | float | str
 _WORDS: dict[str, Label] = {"true": 1, "false": 0}
@@ -33,6 +33,9 @@ class Keywords(TypedDict, total=False):
     score: Any
     weight: Any
     count: Any
+    total: Any
+    cluster: Any
+    group: Any
     positive: Any
     ignore: Any
     thresholds: float | Iterable[float] | None
@@ -68,6 +71,9 @@ class Options:
     score: str = "score"
     weight: str | None = None
     count: str | None = None
+    total: str | None = None
+    cluster: str | None = None
+    group: str | None = None
     positive: Label | None = None
     ignore: tuple[Label, ...] = ()
     thresholds: tuple[float, ...] = (0.5,)
@@ -113,7 +119,20 @@ class Options:
             raise InputError("exact=True keeps every score, so it takes no fixed edges. Drop one.")
         if options.positive in options.ignore:
             raise InputError(f"positive and ignore are both {quote(options.positive)}. Change one.")
+        if options.total and (options.count or options.ignore or options.positive is not None):
+            raise InputError(
+                "With total, the label column counts each row's positives, so count, positive and "
+                "ignore do not apply. Leave them out."
+            )
         return options
+
+    @property
+    def clustered_by(self) -> str | None:
+        return self.cluster or self.group
+
+    @property
+    def has_counts(self) -> bool:
+        return bool(self.count or self.total)
 
     @property
     def max_bins(self) -> int:
@@ -203,7 +222,7 @@ _SAVED_AS = {
         *("label", "score", "weight", "count", "positive", "ignore", "missing", "by"),
         *("thresholds", "declared_thresholds", "bins", "edges", "slice_bins", "max_slices"),
         *("logits", "lower_is_positive", "exact", "memory_limit"),
-        *("encoding", "decimal", "columns", "escape"),
+        *("encoding", "decimal", "columns", "escape", "total", "cluster", "group"),
     )
 }
 _MUST_MATCH = (
@@ -212,6 +231,9 @@ _MUST_MATCH = (
     "positive",
     "ignore",
     "count",
+    "total",
+    "cluster",
+    "group",
     "thresholds",
     "edges",
     "missing",

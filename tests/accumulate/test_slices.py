@@ -34,7 +34,7 @@ def table():
 @pytest.mark.parametrize("weight", [None, "w"])
 @pytest.mark.parametrize("column", ["country", "app", "shop", "rank", "day"])
 def test_each_slice_is_the_evaluation_of_its_rows(table, column, weight, tmp_path, monkeypatch):
-    monkeypatch.setattr("rocstream.accumulate.sliced._MOST_WAITING", 7_000)
+    monkeypatch.setattr("rocstream.accumulate.grouped._MOST_WAITING", 7_000)
     pq.write_table(table, tmp_path / "a.parquet", row_group_size=9_000)
     e = rs.evaluate_stream(
         table.to_batches(5_000) if weight else tmp_path, by=column, weight=weight

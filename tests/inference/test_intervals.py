@@ -10,8 +10,9 @@ from pytest import approx
 from scipy.stats import binomtest
 
 import rocstream as rs
-from rocstream.metrics.measures import MEASURES
+from rocstream.metrics.measures import MEASURES, WITHIN_GROUPS
 
+OF_ROWS = [name for name in MEASURES if name not in WITHIN_GROUPS]
 Y, P = sample("rounded", 500)
 TRIALS = 600
 # In all but one run in a thousand, that many trials of a 95% interval cover within this of 95%.
@@ -47,7 +48,7 @@ def coverage(evaluations, truth, names):
 @pytest.mark.parametrize(("weighted", "bins"), [(False, None), (True, None), (False, 150)])
 def test_coverage(weighted, bins):
     evaluations = (draw(2_000, seed, weighted, bins) for seed in range(TRIALS))
-    shares = coverage(evaluations, population(bins), MEASURES)
+    shares = coverage(evaluations, population(bins), OF_ROWS)
     assert shares.pop("ece") > 0.95 - CHANCE or bins  # so few bins leave it no interval
     assert min(shares.pop("ks"), shares.pop("enrichment")) > 0.92 - CHANCE
     assert shares == approx(dict.fromkeys(shares, 0.95), abs=CHANCE)
@@ -96,7 +97,7 @@ def test_losses_use_the_rows_variance():
     assert rs.evaluate(Y, P).interval("brier").stderr == approx(stderr)
 
 
-@pytest.mark.parametrize("name", MEASURES)
+@pytest.mark.parametrize("name", OF_ROWS)
 def test_every_measure_has_a_seeded_interval_that_narrows(name):
     small, large = (rs.evaluate(*sample("balanced", n)) for n in (1_000, 100_000))
     interval, narrower = small.interval(name, draws=100), large.interval(name, draws=100)

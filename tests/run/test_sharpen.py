@@ -32,7 +32,9 @@ def sliver():
 @pytest.fixture
 def passes(monkeypatch):
     made, run = [], Runner.run
-    monkeypatch.setattr(Runner, "run", lambda self, work: made.append(work) or run(self, work))
+    monkeypatch.setattr(
+        Runner, "run", lambda *args, **how: made.append(args[1]) or run(*args, **how)
+    )
     return made
 
 

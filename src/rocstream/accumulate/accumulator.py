@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from rocstream.accumulate.bin_table import WIDEST, BinTable
+from rocstream.accumulate.bucketed import BucketAccumulator
 from rocstream.accumulate.exact import ExactScores, most_exact_bins
 from rocstream.accumulate.sliced import SliceAccumulator
 from rocstream.accumulate.sums import Sums
@@ -44,6 +45,7 @@ class Accumulator:
         self._table = None if all_held else BinTable(options)
         exact_bins = 0 if exact is None else UNLIMITED if all_held else most_exact_bins(options)
         self._slices = SliceAccumulator(options, exact_bins) if options.by else None
+        self._buckets = BucketAccumulator(options) if options.clustered_by else None
         self._float_type: str | None = None
         self._weighted = options.weight is not None
 
@@ -55,6 +57,8 @@ class Accumulator:
         rows = self._sums.set_aside(rows)
         self._weighted = rows.weights is not None
         self.fold(rows)
+        if self._buckets is not None:
+            self._buckets.add(rows)
         if self._exact is not None:
             self._exact.add(rows)
 
@@ -88,6 +92,8 @@ class Accumulator:
             overall = Groups(sums, np.array([NO_SCORES]), lambda: Histograms.empty(1))
         else:
             overall = Groups(sums, table.extent[None].copy(), table.result())
+        if self._buckets is not None:
+            overall = replace(overall, buckets=self._buckets.result())
         slices = None if self._slices is None else self._slices.result()
         return State(
             self._options, overall, slices, float_type=self._float_type, weighted=self._weighted

@@ -1,6 +1,5 @@
 """Keeps every score, for exact answers, and says how many the memory limit allows."""
 
-import os
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from threading import Lock
@@ -13,8 +12,8 @@ from rocstream.columns.batch import BATCH_ROWS
 from rocstream.columns.rows import Rows
 from rocstream.kernels.layout import NEGATIVE, POSITIVE
 from rocstream.options import Options
-from rocstream.state.groups import Groups
 from rocstream.state.histograms import Histograms
+from rocstream.state.spill_file import Folder
 from rocstream.state.state import State
 from rocstream.threads import at_most, map_threads, thread_count
 
@@ -29,8 +28,8 @@ def most_exact_bins(options: Options) -> int:
     return options.memory_limit // _BYTES_A_BIN
 
 
-def spill_for(options: Options, folder: str | os.PathLike[str] | None) -> Spill:
-    row_bytes = 8 * (1 + (options.weight is not None) + (options.count is not None))
+def spill_for(options: Options, folder: Folder) -> Spill:
+    row_bytes = 8 * (1 + (options.weight is not None) + options.has_counts)
     return Spill(folder, options.memory_limit // (_HEADROOM * row_bytes))
 
 
@@ -44,7 +43,7 @@ class ExactScores:
         self._held: list[SortedScores] = []
 
     def add(self, rows: Rows) -> None:
-        rows = rows if rows.codes is None else replace(rows, codes=None, keys=())
+        rows = Rows.of_values(rows.classes, rows.values, rows.float_type)
         sides = map_threads(
             rows.of_class, (NEGATIVE, POSITIVE), worth_it=len(rows) > WORTH_A_THREAD
         )
@@ -59,42 +58,47 @@ class ExactScores:
     def completed(self, state: State) -> State:
         """The state of the same rows, with exact areas and, where they fit, all distinct scores."""
         if self.spill is not None:
-            return self._within_limit(state, self.spill)
+            return self._within_limit(state)
         if not self._waiting[0]:
             return state
         ranked = self._sorted()
         areas = exact_areas([ranked], state.overall.positive_weight)
         extents = np.array([ranked.extent])
-        overall = Groups(state.overall.sums, extents, lambda: _histogram([ranked]), areas)
+        overall = replace(
+            state.overall, extents=extents, source=lambda: _histogram([ranked]), exact_areas=areas
+        )
         return replace(state, overall=overall)
 
     def rows(self) -> Iterator[Rows]:
         """All rows again, where `completed` had to leave them in bins."""
-        for ranked in self._ranges():
+        for ranked in self.ranges():
             for side in (ranked.negatives, ranked.positives):
                 for start in range(0, len(side), BATCH_ROWS):
                     yield side[start : start + BATCH_ROWS]
 
-    def _ranges(self) -> Iterable[SortedScores]:
+    def ranges(self) -> Iterable[SortedScores]:
+        """All rows that were added, from the highest scores down."""
+        if self._waiting[0] and self.spill and self.spill.is_used:
+            self.spill.write(self._sorted())
+        elif self._waiting[0]:
+            self._held = [self._sorted()]
         return self.spill.ranges() if self.spill and self.spill.is_used else self._held
 
-    def _within_limit(self, state: State, spill: Spill) -> State:
+    def _within_limit(self, state: State) -> State:
         options, slices = state.options, state.slices
         overall = state.overall.coarsened(options.max_bins)
         if overall.histograms.grains.any():  # or else the bins hold every distinct score already
-            if spill.is_used and self._waiting[0]:
-                spill.write(self._sorted())
-            self._held, n_distinct = [] if spill.is_used else [self._sorted()], 0
+            n_distinct = 0
 
             def counted() -> Iterator[SortedScores]:
                 nonlocal n_distinct
-                for ranked in self._ranges():
+                for ranked in self.ranges():
                     n_distinct += ranked.n_distinct()
                     yield ranked
 
             overall = replace(overall, exact_areas=exact_areas(counted(), overall.positive_weight))
             if n_distinct <= most_exact_bins(options):
-                overall = replace(overall, source=_histogram(self._ranges()))
+                overall = replace(overall, source=_histogram(self.ranges()))
         state = replace(state, overall=overall)
         if slices is not None and state.n_bins > most_exact_bins(options):
             slices = replace(slices, groups=slices.groups.coarsened(options.max_slice_bins))

@@ -1,24 +1,22 @@
 """Sorted runs of scores in a temporary file, which give the scores back in order."""
 
-import os
-import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 
 from rocstream.accumulate.sorted_scores import SortedScores
 from rocstream.columns.rows import Rows, all_of_class
-from rocstream.errors import spill_errors
 from rocstream.kernels.jit import Array
+from rocstream.state.spill_file import Folder, SpillFile
 
 
 @dataclass(frozen=True)
 class _Run:
     """Sorted rows of one class."""
 
-    file: IO[bytes]
+    file: SpillFile
     side: int
     length: int
     columns: dict[str, tuple[int, np.dtype[Any]]]  # each one's offset and type
@@ -27,7 +25,7 @@ class _Run:
     def rows(self) -> Rows:
         """A view of the file. Dropping it gives back the pages that were read."""
         values = {
-            name: np.asarray(np.memmap(self.file, dtype, "r", offset, (self.length,)))
+            name: np.asarray(np.memmap(self.file.handle, dtype, "r", offset, (self.length,)))
             for name, (offset, dtype) in self.columns.items()
         }
         return Rows.of_values(all_of_class(self.side, self.length), values, "")
@@ -36,30 +34,24 @@ class _Run:
 class Spill:
     """Holds at most `capacity` rows in memory at a time. Close it to free the file."""
 
-    def __init__(self, folder: str | os.PathLike[str] | None, capacity: int) -> None:
-        self.capacity, self._folder = capacity, folder
+    def __init__(self, folder: Folder, capacity: int) -> None:
+        self.capacity, self._file = capacity, SpillFile(folder)
         self._stride = max(min(capacity // 1024, 4096), 16)
         self._runs: list[_Run] = []
-        self._file: IO[bytes] | None = None
 
     @property
     def is_used(self) -> bool:
         return bool(self._runs)
 
     def close(self) -> None:
-        if self._file is not None:
-            self._file.close()
+        self._file.close()
 
     def write(self, ranked: SortedScores) -> None:
-        with spill_errors(self._folder):
-            if self._file is None:
-                # It has no name, so it goes away however the process ends.
-                self._file = tempfile.TemporaryFile(dir=self._folder, buffering=0)  # noqa: SIM115
-            for side, rows in enumerate((ranked.negatives, ranked.positives)):
-                if len(rows):
-                    columns = {name: _appended(self._file, c) for name, c in rows.values.items()}
-                    sample = rows.scores[:: self._stride].astype(np.float64)
-                    self._runs.append(_Run(self._file, side, len(rows), columns, sample))
+        for side, rows in enumerate((ranked.negatives, ranked.positives)):
+            if len(rows):
+                columns = {name: (self._file.append(c), c.dtype) for name, c in rows.values.items()}
+                sample = rows.scores[:: self._stride].astype(np.float64)
+                self._runs.append(_Run(self._file, side, len(rows), columns, sample))
 
     def ranges(self) -> Iterator[SortedScores]:
         """The rows in ranges that fit in memory, from the highest scores down."""
@@ -75,14 +67,6 @@ class Spill:
                 if cut[span] < cut[span + 1]:
                     sides[run.side].append(kept(run.rows()[cut[span] : cut[span + 1]]))
             yield SortedScores.of_batches(*sides)
-
-
-def _appended(file: IO[bytes], column: Array) -> tuple[int, np.dtype[Any]]:
-    offset = file.seek(-file.seek(0, os.SEEK_END) % 8, os.SEEK_END)
-    unwritten = column.data.cast("B")
-    while unwritten:
-        unwritten = unwritten[file.write(unwritten) :]
-    return offset, column.dtype
 
 
 def _cuts(scores: Array, pivots: Array) -> list[int]:

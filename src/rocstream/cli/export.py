@@ -1,5 +1,6 @@
 """Writes tables as CSV or Parquet."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import pyarrow as pa
@@ -10,9 +11,9 @@ from rocstream.evaluation import Evaluation
 from rocstream.state.replace import replacing
 
 
-def table_of(result: Evaluation | Comparison, name: str) -> pa.Table:
+def table_of(result: Evaluation | Comparison, name: str, metrics: Sequence[str]) -> pa.Table:
     if name == "slices":
-        return result.to_table()
+        return result.to_table(metrics=metrics)
     if isinstance(result, Comparison):
         raise InputError(f"A comparison has no {name} table. Export its differences as slices.")
     if name == "thresholds":

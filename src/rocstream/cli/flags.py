@@ -37,6 +37,12 @@ class Columns:
     ] = None
     weight: Annotated[str | None, flag("Columns", "The column of sampling weights.")] = None
     count: Annotated[str | None, flag("Columns", "How many rows each row stands for.")] = None
+    total: Annotated[
+        str | None, flag("Columns", "The rows that a row stands for; the label counts positives.")
+    ] = None
+    cluster: Annotated[
+        str | None, flag("Columns", "Rows that belong together, such as a user's, for intervals.")
+    ] = None
     by: Annotated[list[str] | None, flag("Columns", "Columns to slice by, as in country,os.")] = (
         None
     )
@@ -89,6 +95,39 @@ def _listed(flags: list[str] | None) -> list[str] | None:
 
 
 @dataclass
+class Logs:
+    """What takes all rows at one go, and so is not for a monitor."""
+
+    group: Annotated[
+        str | None, flag("Columns", "Rows that are ranked together, for group AUC, NDCG and MRR.")
+    ] = None
+    labels: Annotated[
+        list[str] | None, flag("Joining", "A file, folder or glob with the labels. Repeatable.")
+    ] = None
+    id: Annotated[
+        list[str] | None,
+        flag("Joining", "The columns to join by. If the labels' name differs: txn=txn_id."),
+    ] = None
+    unmatched: Annotated[
+        list[str] | None,
+        flag("Joining", 'What an id on one side only does: "error" (default), "drop", "negative".'),
+    ] = None
+
+    def keywords(self) -> dict[str, Any]:
+        ids = {
+            own: theirs or own
+            for own, _, theirs in (n.partition("=") for n in _listed(self.id) or ())
+        }
+        joining = {"labels": one_or_list(self.labels), "id": ids or None}
+        return {"group": self.group, **joining, "unmatched": _listed(self.unmatched) or "error"}
+
+
+def one_or_list(paths: Sequence[str] | None) -> str | Sequence[str] | None:
+    """Messages name a source that is one path."""
+    return paths[0] if paths and len(paths) == 1 else paths or None
+
+
+@dataclass
 class Running:
     """How to go through the data."""
 
@@ -101,7 +140,7 @@ class Running:
     ] = None
     exact: Annotated[bool, flag("Accuracy", "Keep every distinct score.", "--exact")] = False
     memory_limit: Annotated[
-        str | None, flag("Accuracy", "Memory for exact scores before they spill, if not 1GB.")
+        str | None, flag("Accuracy", "Memory for exact scores, groups and joins, if not 1GB.")
     ] = None
     spill_dir: Annotated[Path | None, flag("Accuracy", "The folder to spill to.")] = None
     tolerance: Annotated[

@@ -27,15 +27,21 @@ class Output:
     require: Annotated[
         list[str] | None, flag("Output", 'A rule such as "roc_auc >= 0.8". Repeatable.')
     ] = None
+    metric: Annotated[
+        list[str] | None, flag("Output", 'Also show a measure, such as "ndcg(k=5)". Repeatable.')
+    ] = None
     report: Annotated[Path | None, flag("Output", "Write an HTML report.")] = None
     save: Annotated[Path | None, flag("Output", "Save the result, to show or merge later.")] = None
 
     def check(
-        self, paths: Sequence[str] = (), *, sliced: bool = True, differences: Sequence[str] = ()
+        self, paths: Sequence[str] = (), *, sliced: bool = True, differences: bool = False
     ) -> None:
         """Refuse what cannot work, before any data in `paths` is read."""
         from rocstream.gates import needs_slices, parse_rules
+        from rocstream.metrics.measures import named
 
+        for text in self.metric or ():
+            named(text)
         for rule in parse_rules(self.require, differences) if self.require else ():
             if rule.min_positives is not None and not sliced:
                 raise needs_slices(rule)
@@ -57,11 +63,11 @@ class Output:
         if self.report is not None:
             result.report(self.report)
         if self.as_json:
-            extras = screen.extras(result, intervals)
+            extras = screen.extras(result, intervals, self.metric or ())
             extras |= {} if verdict is None else {"verdict": verdict.to_dict()}
             say(json.dumps(result.summary() | extras, indent=2, default=str))
         else:
-            say(screen.rendered(result, verdict, intervals))
+            say(screen.rendered(result, verdict, intervals, self.metric or ()))
         if verdict is not None and not verdict:
             raise typer.Exit(1)
 
@@ -90,7 +96,7 @@ class EvaluationOutput(Output):
 
         self.keep(result)
         for name, path in self._exports():
-            write_table(table_of(result, name), path)
+            write_table(table_of(result, name, self.metric or ()), path)
         self.finish(result, self.intervals)
 
     def _exports(self) -> list[tuple[str, Path]]:

@@ -27,8 +27,6 @@ def show(
     output: EvaluationOutput,
 ) -> None:
     """Show a saved evaluation or comparison."""
-    from rocstream.inference.pairing import PAIRED
-
     result = rocstream.load(file)
-    output.check(differences=PAIRED if isinstance(result, rocstream.Comparison) else ())
+    output.check(differences=isinstance(result, rocstream.Comparison))
     output.deliver(result)

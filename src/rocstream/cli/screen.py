@@ -14,7 +14,7 @@ from rocstream.evaluation import Evaluation, view_of
 from rocstream.gates import Verdict
 from rocstream.metrics import thresholds
 from rocstream.metrics.estimate import finite, finite_values
-from rocstream.metrics.measures import HEADLINE, SUMMARY
+from rocstream.metrics.measures import HEADLINE, SUMMARY, compute, named, with_groups
 from rocstream.present import tables, wording
 from rocstream.present.advice import direction_hint
 from rocstream.present.wording import count, number
@@ -42,12 +42,16 @@ def table(
     return grid
 
 
-def rendered(result: Evaluation | Comparison, verdict: Verdict | None, intervals: bool) -> str:
+def rendered(
+    result: Evaluation | Comparison, verdict: Verdict | None, intervals: bool, more: Sequence[str]
+) -> str:
     parts: list[Any] = []
     if verdict is not None:
         parts.append(Text(repr(verdict), style="bold green" if verdict else "bold red"))
     parts += (
-        _comparison(result) if isinstance(result, Comparison) else _evaluation(result, intervals)
+        _comparison(result, more)
+        if isinstance(result, Comparison)
+        else _evaluation(result, intervals, more)
     )
     terminal = console()
     with terminal.capture() as capture:
@@ -58,23 +62,30 @@ def rendered(result: Evaluation | Comparison, verdict: Verdict | None, intervals
     return "\n".join(line.rstrip() for line in capture.get().rstrip().splitlines())
 
 
-def extras(result: Evaluation | Comparison, intervals: bool) -> dict[str, Any]:
+def extras(result: Evaluation | Comparison, intervals: bool, more: Sequence[str]) -> dict[str, Any]:
     """What the JSON holds beside the summary."""
     found: dict[str, Any] = {}
     if result.slices:
-        found["slices"] = [finite_values(row) for row in result.to_table().to_pylist()]
-    if intervals and isinstance(result, Evaluation):
+        found["slices"] = [finite_values(r) for r in result.to_table(metrics=more).to_pylist()]
+    if isinstance(result, Comparison):
+        rows = tables.differences(paired_of(result), metrics=more)
+        return found | {"differences": list(map(finite_values, rows))}
+    view = view_of(result)
+    for text in more:
+        name, parameters = named(text)
+        found.setdefault("metrics", {})[text] = compute(view, name, **parameters).to_dict()
+    if intervals:
+        ends = {text: result.interval(text) for text in (*with_groups(SUMMARY, view), *more)}
         found["confidence_intervals"] = {
-            name: [finite(interval.low), finite(interval.high)]
-            for name, interval in zip(SUMMARY, map(result.interval, SUMMARY), strict=True)
+            t: [finite(i.low), finite(i.high)] for t, i in ends.items()
         }
-    return found
+    return found | ({"intervals_assume": view.assumption} if intervals or result.slices else {})
 
 
-def _evaluation(e: Evaluation, intervals: bool) -> list[Any]:
+def _evaluation(e: Evaluation, intervals: bool, more: Sequence[str]) -> list[Any]:
     view = view_of(e)
     hint = direction_hint(view)
-    rows = wording.rows(view, _SHOWN)
+    rows = wording.rows(view, _SHOWN, more)
     # Measures that are undefined for one reason share one line about it.
     reasons: dict[str, list[str]] = {}
     for row in rows:
@@ -92,7 +103,9 @@ def _evaluation(e: Evaluation, intervals: bool) -> list[Any]:
     headers = ["Measure", "Value", "No skill", *["95% confidence"] * intervals, ""]
     undefined = [f"{', '.join(titles)}: n/a, as {why}." for why, titles in reasons.items()]
     return [
-        table(["", ""], wording.overview(view).items(), (0, 1)),
+        table(
+            ["", ""], wording.overview(view, intervals=intervals or bool(e.slices)).items(), (0, 1)
+        ),
         table(headers, cells, (0, len(headers) - 1)) if cells else None,
         Text("\n".join(undefined)) if undefined else None,
         Text(hint, style="yellow") if hint else None,
@@ -127,16 +140,16 @@ def _worst_slices(e: Evaluation) -> Table:
     return table(["Worst slices", "Rows", "Positives", "ROC AUC", "95% confidence", "AP"], rows)
 
 
-def _comparison(c: Comparison) -> list[Any]:
+def _comparison(c: Comparison, more: Sequence[str]) -> list[Any]:
     paired = paired_of(c)
-    baseline, overview = paired.baseline, wording.overview(paired.first)
+    baseline, overview = paired.baseline, wording.overview(paired.first, intervals=True)
     del overview["Scores"]
     parts: list[Any] = [table(["", ""], overview.items(), (0, 1))]
-    rows = tables.differences(paired)
+    rows = tables.differences(paired, metrics=more)
     for model in paired.challengers:
         cells = [
             [
-                SUMMARY[row["metric"]].title,
+                wording.title(row["metric"]),
                 *map(number, (row["baseline_value"], row["value"])),
                 wording.change(row),
             ]

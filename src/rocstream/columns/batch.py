@@ -39,12 +39,12 @@ class RowLocation:
 
     def where(self, mask: pa.Array) -> "RowLocation":
         """The location of the rows that pass a filter."""
+        return self.moved(lambda row: int(values(compute().indices_nonzero(mask))[row]))
 
-        def position(row: int) -> int:
-            before = int(values(compute().indices_nonzero(mask))[row])
-            return before if self.positions is None else self.positions(before)
-
-        return replace(self, positions=position)
+    def moved(self, former: Callable[[int], int]) -> "RowLocation":
+        """The location of rows that each had a `former` place here."""
+        own = self.positions
+        return replace(self, positions=former if own is None else lambda row: own(former(row)))
 
     def error(self, column: str, cell: CellError) -> InputError:
         return InputError(f"{self(cell.row)}, column {quote(column)}: {cell}", **cell.suggested)
@@ -76,6 +76,16 @@ class Batch:
         columns = {role: filterable(column).filter(mask) for role, column in self.columns.items()}
         return replace(self, columns=columns, location=self.location.where(mask))
 
+    def part(self, start: int, stop: int) -> "Batch":
+        columns = {role: column[start:stop] for role, column in self.columns.items()}
+        location, share = self.location.moved(start.__add__), (stop - start) / len(self)
+        return replace(self, columns=columns, location=location, progress=share * self.progress)
+
+    def take(self, places: Array) -> "Batch":
+        indices = wrap(places)
+        columns = {role: filterable(column).take(indices) for role, column in self.columns.items()}
+        return replace(self, columns=columns, location=self.location.moved(places.item))
+
     def to_bytes(self) -> pa.Buffer:
         """An Arrow stream of the rows, which does not say where they came from."""
         notes = {"read_as": json.dumps([self.decimal, sorted(self.bfloat16)])}
@@ -94,14 +104,8 @@ class Batch:
 
     def pieces(self) -> list["Piece"]:
         """A batch of arrays of any size, as pieces that suit a thread."""
-
-        def part(start: int) -> Batch:
-            columns = {
-                role: column.slice(start, BATCH_ROWS) for role, column in self.columns.items()
-            }
-            return replace(self, columns=columns, location=RowLocation(self.location.origin, start))
-
-        return [[part(start)] for start in range(0, len(self), BATCH_ROWS)]
+        starts = range(0, len(self), BATCH_ROWS)
+        return [[self.part(start, min(start + BATCH_ROWS, len(self)))] for start in starts]
 
 
 # A unit of work. It reads only when it is iterated, which any one thread may do.

@@ -11,10 +11,12 @@ import pyarrow as pa
 from rocstream.columns.batch import Batch, by_role
 from rocstream.columns.buffers import without_nulls
 from rocstream.columns.classes import LabelReader
+from rocstream.columns.ids import hashes_and_gaps
 from rocstream.columns.keys import KeyReader
 from rocstream.columns.numbers import to_floats
 from rocstream.columns.pairs import from_one_hot, holds_pairs, positive_place, to_scores
 from rocstream.columns.rows import Rows
+from rocstream.columns.totals import one_class_a_row
 from rocstream.errors import CellError
 from rocstream.kernels.jit import Array
 from rocstream.kernels.layout import DROPPED, IDLE_NEGATIVE, POSITIVE
@@ -24,6 +26,7 @@ from rocstream.state.labels import Labels
 
 T = TypeVar("T")
 FLOAT_TYPES = {np.dtype(name): name for name in ("float32", "float64")}
+_PLAIN = {"label", "score"}
 # Sums of more would overflow, or stop being whole.
 _LARGEST = {"weight": 1e280, "count": 2.0**53}
 
@@ -33,7 +36,7 @@ class Checker:
 
     def __init__(self, options: Options, names: Mapping[str, object], labels: LabelReader) -> None:
         self.labels = labels
-        self._options, self._names = options, names
+        self._options, self._names = options, {"count": options.total, **names}
         self._keys = KeyReader()
 
     def rows(self, batch: Batch) -> Rows:
@@ -42,7 +45,7 @@ class Checker:
     def unchecked(self, batch: Batch) -> Rows | None:
         """The batch as it lies, if the kernels can check it: two known numbers, and floats."""
         columns = batch.columns
-        if len(columns) != 2 or self._options.lower_is_positive or batch.bfloat16:
+        if columns.keys() != _PLAIN or self._options.lower_is_positive or batch.bfloat16:
             return None
         labels, scores = without_nulls(columns["label"]), without_nulls(columns["score"])
         if labels is None or scores is None:
@@ -59,6 +62,7 @@ class Checker:
 
         A batch without labels gives negatives, for whoever wants only the scores' distribution.
         """
+        batch = one_class_a_row(batch, self._options)
         options, columns = self._options, batch.columns
         paired = [role for role in score_roles if holds_pairs(columns[role])]
         labels = columns.get("label")
@@ -81,8 +85,15 @@ class Checker:
             scores = [(-score, float_type) for score, float_type in scores]
         for role, (score, _) in zip(score_roles, scores, strict=True):
             if any(map(math.isnan, find_extent(score))):
-                self._drop_missing(batch, role, score, classes)
+                self._drop_missing(batch, role, np.isnan(score), classes)
                 complete = False
+        hashes: dict[str, Array] = {}
+        for role in ("cluster", "group"):
+            if role in columns:
+                hashes[role], gaps = self._read(batch, role, hashes_and_gaps)
+                if gaps is not None:
+                    self._drop_missing(batch, role, gaps, classes)
+                    complete = False
         amounts: dict[str, Array] = {}
         for role in ("weight", "count"):
             if role in columns:
@@ -115,6 +126,8 @@ class Checker:
                 complete,
                 codes,
                 keys,
+                clusters=hashes.get("cluster", hashes.get("group")),
+                queries=hashes.get("group"),
             )
             for role, (score, float_type) in zip(score_roles, scores, strict=True)
         ]
@@ -131,12 +144,13 @@ class Checker:
         names = batch.pair_names.get(role, ())
         return self._read(batch, role, lambda _: positive_place(names, known, labels, classes))
 
-    def _drop_missing(self, batch: Batch, role: str, column: Array, classes: Array) -> None:
+    def _drop_missing(self, batch: Batch, role: str, gaps: Array, classes: Array) -> None:
         # An unlabelled row is left out whatever else it lacks.
-        missing = np.isnan(column) & (classes <= POSITIVE)
+        missing = gaps & (classes <= POSITIVE)
         if self._options.missing == "error" and missing.any():
             row = int(missing.argmax())
-            value = "NaN" if batch.columns[role][row].is_valid else "null"
+            cell = batch.columns[role][row].as_py()
+            value = "null" if cell is None else "empty" if cell == "" else "NaN"
             problem = (
                 f"the {role.partition(':')[0]} is missing ({value}). "
                 'Correct it, or pass missing="drop" to leave such rows out.'
@@ -146,7 +160,7 @@ class Checker:
 
     def _checked(self, batch: Batch, role: str, amount: Array, classes: Array) -> Array:
         """Weights or counts, of which some are missing, zero or wrong."""
-        self._drop_missing(batch, role, amount, classes)
+        self._drop_missing(batch, role, np.isnan(amount), classes)
         amount = np.where(np.isnan(amount), 1.0, amount)
         wrong = (amount < 0) | (amount > _LARGEST[role])
         # A row that is left out needs no weight, but its count says how many such rows there are.

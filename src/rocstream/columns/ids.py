@@ -1,5 +1,6 @@
 """A column of ids, of any type, in one spelling. 7, "7" and "7.0" are one id."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from decimal import Decimal
 from typing import TypeAlias
@@ -10,7 +11,7 @@ import pyarrow as pa
 from rocstream.columns import buffers
 from rocstream.columns.text import LARGEST_EXACT_INTEGER
 from rocstream.errors import CellError
-from rocstream.kernels.hashes import hash_integers, hash_texts
+from rocstream.kernels.hashes import has_float_text, hash_integers, hash_texts
 from rocstream.kernels.jit import Array
 
 Id: TypeAlias = int | str
@@ -24,9 +25,7 @@ _ROUNDED = "the id is a float that may have been rounded. Store ids as integers 
 
 def id_column(column: pa.Array) -> pa.Array:
     """The ids as int64 or as text."""
-    if column.type == pa.uuid():
-        column = pa.array([value and str(value) for value in column.to_pylist()], pa.string())
-    column = buffers.plain(column)
+    column = _decoded(column)
     kind = column.type
     if column.null_count:
         row = int(buffers.values(column.is_null()).argmax())
@@ -37,9 +36,7 @@ def id_column(column: pa.Array) -> pa.Array:
         if (wrong := ~(np.abs(floats) < largest) | (floats != np.floor(floats))).any():
             raise CellError(_ROUNDED, int(wrong.argmax()))
         return column.cast(pa.int64())
-    if pa.types.is_integer(kind) and kind != pa.uint64():
-        return column.cast(pa.int64())
-    if pa.types.is_decimal(kind):
+    if pa.types.is_integer(kind) or pa.types.is_decimal(kind):
         with suppress(pa.ArrowInvalid):
             return column.cast(pa.int64())
     if buffers.is_bytes(kind) or pa.types.is_fixed_size_binary(kind):
@@ -55,8 +52,7 @@ def id_column(column: pa.Array) -> pa.Array:
 def respelt(column: pa.Array) -> tuple[pa.Array, list[int]]:
     """Ids with their whole numbers spelt plainly, and the rows of those that have lost digits."""
     pc, rounded = buffers.compute(), list[int]()
-    odd = f"{_WITH_ZEROS}|{_WITH_EXPONENT}"
-    if column.type == pa.int64() or not pc.match_substring_regex(column, odd).true_count:
+    if column.type == pa.int64() or not has_float_text(*_offsets_and_bytes(column)):
         return column, rounded
     column = pc.replace_substring_regex(column, _WITH_ZEROS, r"\1")
     if not (scientific := pc.match_substring_regex(column, _WITH_EXPONENT)).true_count:
@@ -76,9 +72,37 @@ def id_hashes(column: pa.Array) -> Array:
     """A hash of each id that `id_column` gave."""
     if column.type == pa.int64():
         return hash_integers(buffers.values(column))
-    _, offsets, data = column.buffers()
-    offsets = np.frombuffer(offsets, np.int64, len(column) + 1, 8 * column.offset)
-    return hash_texts(offsets, np.frombuffer(data or b"", np.uint8))
+    return hash_texts(*_offsets_and_bytes(column))
+
+
+def hashes_and_gaps(column: pa.Array) -> tuple[Array, Array | None]:
+    """A hash of each id in a column of any type, and which rows have none, if any."""
+    if isinstance(column, pa.DictionaryArray) and 0 < len(column.dictionary) < len(column):
+        with suppress(CellError):  # the value may be unused, and else needs its row
+            codes, dictionary = buffers.encoded(column)
+            hashes, gaps = hashes_and_gaps(dictionary)
+            if gaps is None and not codes.null_count:
+                return hashes.take(buffers.values(codes)), None
+    column = _decoded(column)
+    gaps = None
+    if column.null_count or pa.types.is_floating(column.type):
+        gaps = buffers.values(column.is_null(nan_is_null=True)).view(bool)
+    if buffers.is_text(column.type):
+        column = column.cast(pa.large_string())
+        empty = np.diff(_offsets_and_bytes(column)[0]) == 0  # which a CSV file reads as null
+        gaps = empty if gaps is None else gaps | empty
+    if gaps is None or not gaps.any():
+        return id_hashes(id_column(column)), None
+    if gaps.all():
+        return np.zeros(len(column), np.uint64), gaps
+    filled = np.where(gaps, gaps.argmin(), np.arange(len(column)))
+    return id_hashes(id_column(column.take(buffers.wrap(filled)))), gaps
+
+
+def of_one_type(columns: Sequence[pa.Array]) -> Sequence[pa.Array]:
+    """What `id_column` gave, as text unless all are integers."""
+    alike = len({column.type for column in columns}) < 2
+    return columns if alike else [column.cast(pa.large_string()) for column in columns]
 
 
 def id_values(column: pa.Array) -> list[Id]:
@@ -92,3 +116,15 @@ def id_values(column: pa.Array) -> list[Id]:
         if -(2**63) <= (number := int(values[row])) < 2**63:
             values[row] = number
     return values
+
+
+def _decoded(column: pa.Array) -> pa.Array:
+    if column.type == pa.uuid():
+        return pa.array([value and str(value) for value in column.to_pylist()], pa.string())
+    return buffers.plain(column)
+
+
+def _offsets_and_bytes(texts: pa.LargeStringArray) -> tuple[Array, Array]:
+    _, offsets, data = texts.buffers()
+    offsets = np.frombuffer(offsets or bytes(8), np.int64, len(texts) + 1, 8 * texts.offset)
+    return offsets, np.frombuffer(data or b"", np.uint8)

@@ -11,7 +11,7 @@ from rocstream.kernels.layout import PLAIN_WIDTH, POSITIVE, WEIGHTED_WIDTH
 from rocstream.kernels.rows import select
 from rocstream.state.slices import SliceKey
 
-_COLUMNS = ("classes", "scores", "weights", "counts", "codes")
+_COLUMNS = ("classes", "scores", "weights", "counts", "codes", "clusters", "queries")
 
 
 def all_of_class(side: int, n_rows: int) -> Array:
@@ -33,6 +33,8 @@ class Rows:
     keys: Sequence[SliceKey] = ()
     # Unchecked rows have raw labels for classes, and here the negative and the positive one.
     pair: Array | None = None
+    clusters: Array | None = None  # the hashes of the ids
+    queries: Array | None = None  # and of the ids of users' groups
 
     def __len__(self) -> int:
         return len(self.scores)
@@ -65,11 +67,11 @@ class Rows:
 
     def _mapped(self, function: Callable[[Array], Array]) -> "Rows":
         classes, scores = function(self.classes), function(self.scores)
-        weights, counts, codes = (
+        weights, counts, codes, clusters, queries = (
             None if column is None else function(column)
-            for column in (self.weights, self.counts, self.codes)
+            for column in (self.weights, self.counts, self.codes, self.clusters, self.queries)
         )
-        rest = (self.complete, codes, self.keys, self.pair)
+        rest = (self.complete, codes, self.keys, self.pair, clusters, queries)
         return Rows(classes, scores, self.float_type, weights, counts, *rest)
 
     def __getitem__(self, index: slice | Array) -> "Rows":

@@ -8,11 +8,13 @@ import numpy as np
 
 from rocstream.errors import choose
 from rocstream.inference import bootstrap
+from rocstream.inference.clusters import Clusters, jackknife, t_score
 from rocstream.inference.coarse import TOO_COARSE, Doubt
 from rocstream.inference.intervals import z_score
 from rocstream.kernels.jit import Array
 from rocstream.metrics import cost
 from rocstream.metrics.counts import Counts, ratio
+from rocstream.metrics.estimate import INDEPENDENT_ROWS
 from rocstream.metrics.plottable import Curve
 from rocstream.metrics.view import View
 from rocstream.options import whole_number
@@ -35,13 +37,28 @@ class Band(Curve):
     curve: str  # "roc", "pr", "cost" or "cost difference"
     level: float
     reason: str | None = None  # why some points are NaN
+    assumes: str = INDEPENDENT_ROWS
 
     @classmethod
-    def between(cls, x: Array, value: Array, ends: Any, curve: str, level: float) -> "Band":
+    def between(
+        cls, view: View, x: Array, value: Array, ends: Any, curve: str, level: float
+    ) -> "Band":
         """Points that the bins leave without ends have no value either."""
         unknown = np.isnan(ends[0])
-        reason = TOO_COARSE if unknown.any() else None
-        return cls(x, np.where(unknown, np.nan, value), ends[0], ends[1], curve, level, reason)
+        reason, value = TOO_COARSE if unknown.any() else None, np.where(unknown, np.nan, value)
+        return cls(x, value, ends[0], ends[1], curve, level, reason, view.assumption)
+
+    @classmethod
+    def impossible(cls, view: View, x: Array, curve: str, level: float) -> "Band | None":
+        """A band of NaN with the reason, if there can be no other."""
+        reason, unknown = view.undefined_reason(), np.full(len(x), np.nan)
+        if not reason and view.options.clustered_by:
+            reason = Clusters(view).too_few()
+        return (
+            None
+            if reason is None
+            else cls(x, unknown, unknown, unknown, curve, level, reason, view.assumption)
+        )
 
 
 def band(
@@ -50,31 +67,41 @@ def band(
     choose("curve", curve, ("roc", "pr", "cost"))
     z_score(level)
     x = np.linspace(0, 1, 101)[int(curve == "pr") :]
-    if reason := view.undefined_reason():
-        unknown = np.full(len(x), np.nan)
-        return Band(x, unknown, unknown, unknown, curve, level, reason)
+    if impossible := Band.impossible(view, x, curve, level):
+        return impossible
     value, doubt = heights(curve, x, view)
     draws, seed = (
         whole_number("draws", draws, 10, bootstrap.MAX_DRAWS),
         whole_number("seed", seed, 0),
     )
-    low, high, stderr = bootstrap.spread(
-        view.counts, partial(_heights, curve, x), value, level, draws, seed, curve == "cost"
-    )
+
+    def spread(of: View) -> bootstrap.Spread:
+        statistic = partial(resampled_heights, curve, x)
+        return bootstrap.spread(of.counts, statistic, value, level, draws, seed, curve == "cost")
+
+    low, high, stderr = spread(view)
+    if view.options.clustered_by:
+        clusters = Clusters(view)
+        cells, masses = clusters.cells_left_out()
+        variance, freedom = jackknife(resampled_heights(curve, x, cells.redrawn(masses)))
+        of_rows = spread(clusters.coarse)[2] ** 2
+        stretch = np.sqrt(clusters.design_effect(_smoothed(variance), _smoothed(of_rows)))
+        stderr, stretch = stderr * stretch, stretch * t_score(freedom, level) / z_score(level)
+        low, high = value - (value - low) * stretch, value + (high - value) * stretch
     ends = doubt.allowed_for(np.minimum(low, value), np.maximum(high, value), stderr)
-    return Band.between(x, value, np.clip(ends, 0, 1), curve, level)
+    return Band.between(view, x, value, np.clip(ends, 0, 1), curve, level)
 
 
 def heights(curve: str, x: Array, view: View) -> tuple[Array, Doubt]:
     """A curve at each `x`, and what the order inside bins could do to it."""
     counts = view.counts
-    value = _heights(curve, x, counts)
+    value = resampled_heights(curve, x, counts)
     orders = [counts.worst_order, counts.best_order] if counts.mixed.any() else []
-    found = np.array([value, *(_heights(curve, x, ordered) for ordered in orders)])
+    found = np.array([value, *(resampled_heights(curve, x, ordered) for ordered in orders)])
     return value, Doubt.of_bounds(value, found.min(axis=0), found.max(axis=0))
 
 
-def _heights(curve: str, x: Array, counts: Counts) -> Array:
+def resampled_heights(curve: str, x: Array, counts: Counts) -> Array:
     if curve == "cost":
         rows = [np.interp(x, *line) for line in cost.resampled_lines(counts)]
     else:
@@ -93,3 +120,8 @@ def _height(curve: str, x: Array, fp: Array, tp: Array) -> Array:
     after = tp.searchsorted(found * (1 - 1e-12))
     along = (found - tp[after - 1]) / (tp[after] - tp[after - 1])
     return ratio(found, found + fp[after - 1] + along * (fp[after] - fp[after - 1]))
+
+
+def _smoothed(variances: Array) -> Array:
+    """A jackknife's variance at one point of a curve is noisy, but the design effect is steady."""
+    return np.convolve(variances, np.ones(9), "same")

@@ -18,21 +18,31 @@ _DRAWS_AT_ONCE = 100
 
 
 def spread(
-    counts: Counts, statistic: Any, value: Any, level: float, draws: int, seed: int, optimised: bool
+    counts: Counts,
+    statistic: Any,
+    value: Any,
+    level: float,
+    draws: int,
+    seed: int,
+    optimised: bool,
+    stretch: float = 1,
 ) -> Spread:
-    """`optimised` marks a statistic that picks its own best threshold, and so flatters."""
-    pooled, drawn = _resample(counts, statistic, draws, seed)
-    shift = value - pooled
+    """`optimised` marks a statistic that picks its own best threshold, and so flatters.
+
+    The rows are drawn in lumps that `stretch` the standard error.
+    """
+    centre, drawn = _resample(counts, statistic, draws, seed, stretch)
+    shift = value - centre
     if optimised:
         # The optimism grows as the noise's variance to the 2/3, and a resample has twice the
         # variance. So the resamples' excess shows the sample's own, and both are taken off.
-        excess = ratio(np.nansum(drawn, axis=0), np.isfinite(drawn).sum(axis=0)) - pooled
+        excess = ratio(np.nansum(drawn, axis=0), np.isfinite(drawn).sum(axis=0)) - centre
         shift = shift - excess / (1 - 2 ** (-2 / 3))
     low, high, stderr = percentiles(drawn + shift, level)
     # A measure that rests on a handful of rows, such as no hits at all, needs the doubt added.
     stuck = (high - low < 1e-12) | ((value == 0) & (low <= 0))
     if np.any(stuck):
-        doubted = _resample(_with_doubt(counts), statistic, draws, seed)[1]
+        doubted = _resample(_with_doubt(counts, stretch**2), statistic, draws, seed, stretch)[1]
         wider = percentiles(doubted, level)
         low, high, stderr = np.where(stuck, wider, (low, high, stderr))
     return low, high, stderr
@@ -47,16 +57,16 @@ def percentiles(drawn: Array, level: float) -> Spread:
 
 
 def _resample(
-    counts: Counts, statistic: Callable[[Counts], Array], draws: int, seed: int
+    counts: Counts, statistic: Callable[[Counts], Array], draws: int, seed: int, stretch: float
 ) -> tuple[Array, Array]:
     """The statistic of the pooled bins, and of each resample of them along the first axis."""
-    pooled, random = _pooled(counts), np.random.default_rng(seed)
+    cells, random = pooled(counts, cell_starts(counts)), np.random.default_rng(seed)
     sizes = np.diff([*range(0, draws, _DRAWS_AT_ONCE), draws])
-    resampled = [statistic(_drawn(pooled, size, random)) for size in sizes]
-    return statistic(pooled), np.concatenate(resampled)
+    resampled = [statistic(_drawn(cells, size, random, stretch**2)) for size in sizes]
+    return statistic(cells), np.concatenate(resampled)
 
 
-def _with_doubt(counts: Counts) -> Counts:
+def _with_doubt(counts: Counts, lump: float) -> Counts:
     """The counts with one more typical row of each class at either end of the ranking.
 
     No resample of a perfect model, or of one with no hits, differs from it. These rows let some.
@@ -64,7 +74,8 @@ def _with_doubt(counts: Counts) -> Counts:
     padded = []
     for mass, squares in _sides(counts):
         row = squares.sum() / mass.sum() if mass.any() else 0.0
-        padded.append([np.concatenate([[r], a, [r]]) for a, r in ((mass, row), (squares, row**2))])
+        ends = ((mass, lump * row), (squares, lump * row**2))
+        padded.append([np.concatenate([[end], inner, [end]]) for inner, end in ends])
     (negatives, negative_squares), (positives, positive_squares) = padded
     mixed = np.pad(counts.mixed, 1, constant_values=True)
     return Counts(negatives, positives, mixed, negative_squares, positive_squares)
@@ -84,18 +95,22 @@ def _sides(counts: Counts) -> list[tuple[Array, Array]]:
     ]
 
 
-def _pooled(counts: Counts) -> Counts:
-    if len(counts.mixed) <= 2 * _POOLS:
-        return counts
-    marks = np.linspace(0, 1, _POOLS + 1)[1:-1] ** 3 * (1 + 1e-9)
-    # Cutting on both sides of a mark leaves a heavy tie in a pool of its own.
+def cell_starts(counts: Counts, n_marks: int = _POOLS) -> Array:
+    """The first bin of each cell that bins are pooled to, with about `n_marks` for each class."""
+    if len(counts.mixed) <= 2 * n_marks:
+        return np.arange(len(counts.mixed))
+    marks = np.linspace(0, 1, n_marks + 1)[1:-1] ** 3 * (1 + 1e-9)
+    # Cutting on both sides of a mark leaves a heavy tie in a cell of its own.
     cuts = [rate.searchsorted(marks) for rate in (counts.fpr, counts.tpr) if rate[-1] > 0]
     heavy = [
-        cut[mass[cut - 1] > mass.sum() / _POOLS] - 1
+        cut[mass[cut - 1] > mass.sum() / n_marks] - 1
         for cut, (mass, _) in zip(cuts, [s for s in _sides(counts) if s[0].any()], strict=True)
     ]
-    starts = np.unique(np.concatenate([[0], *cuts, *heavy]))
-    starts = starts[starts < len(counts.mixed)]
+    starts: Array = np.unique(np.concatenate([[0], *cuts, *heavy]))
+    return starts[starts < len(counts.mixed)]
+
+
+def pooled(counts: Counts, starts: Array) -> Counts:
     mixed = counts.mixed[starts] | (np.diff(starts, append=len(counts.mixed)) > 1)
     (negatives, negative_squares), (positives, positive_squares) = (
         [np.add.reduceat(values, starts) for values in side] for side in _sides(counts)
@@ -103,12 +118,12 @@ def _pooled(counts: Counts) -> Counts:
     return Counts(negatives, positives, mixed, negative_squares, positive_squares)
 
 
-def _drawn(counts: Counts, size: int, random: np.random.Generator) -> Counts:
+def _drawn(counts: Counts, size: int, random: np.random.Generator, lump: float) -> Counts:
     """The Poisson bootstrap, with each bin's weight matched in mean and variance."""
     drawn = []
     for mass, squares in _sides(counts):
         rows, unit = effective_rows(mass, squares)
-        weight = random.poisson(rows, (size, len(rows))) * unit
+        weight = random.poisson(rows / lump, (size, len(rows))) * (unit * lump)
         drawn.append((weight, weight * unit))
     (negatives, negative_squares), (positives, positive_squares) = drawn
     return Counts(negatives, positives, counts.mixed, negative_squares, positive_squares)

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import betaincinv, chdtri
 
 from rocstream.forks import cached_property
-from rocstream.inference.intervals import z_score
+from rocstream.inference.intervals import design_effect, z_score
 from rocstream.kernels.jit import Array
 from rocstream.metrics import thresholds
 from rocstream.metrics.counts import ratio
@@ -28,6 +28,7 @@ class Distribution:
     def __init__(self, view: View) -> None:
         self.view = view
         self._rounded: dict[str, tuple[Array, Array]] = {}
+        self._effects: dict[float, float] = {}
 
     @cached_property
     def shares(self) -> Array:
@@ -38,6 +39,17 @@ class Distribution:
     @cached_property
     def n(self) -> float:
         return self.view.effective_rows
+
+    def independent_rows(self, threshold: float | None = None) -> float:
+        """As many as would tell as much about the share above a threshold, or above the median."""
+        view = self.view
+        if not view.options.clustered_by:
+            return self.n
+        if threshold is None:
+            threshold = view.thresholds[np.abs(view.counts.flagged[1:] - 0.5).argmin() + 1]
+        if threshold not in self._effects:
+            self._effects[threshold] = design_effect(view, "flag_rate", threshold=threshold)
+        return self.n / self._effects[threshold]
 
     def edges(self, beside: "Distribution") -> tuple[Array, Array]:
         """The bins' edges in the narrower type of the two: float32 0.1 has not drifted from 0.1."""
@@ -106,9 +118,11 @@ def psi(now: Distribution, reference: Distribution, level: float = 0.95) -> Inte
     least, most = np.where(overlap, 0, apart.min(axis=0)).sum(), apart.max(axis=0).sum()
     estimate = Estimate(value, (min(least, value), max(most, value)))
     # Its root is close to a distance, in which the noise of sampling is chi-distributed.
-    noise = math.sqrt(chdtri(len(cuts), 1 - level) * (1 / now.n + 1 / reference.n))
+    noise = math.sqrt(chdtri(len(cuts), 1 - level) * _noise(now, reference))
     ends = np.maximum(np.sqrt(estimate.error_bounds) + np.array([-noise, noise]), 0) ** 2
-    return Interval(estimate, float(ends[0]), float(ends[1]), level=level)
+    return Interval(
+        estimate, float(ends[0]), float(ends[1]), level=level, assumes=now.view.assumption
+    )
 
 
 def ks_change(now: Distribution, reference: Distribution, level: float) -> Interval:
@@ -116,9 +130,10 @@ def ks_change(now: Distribution, reference: Distribution, level: float) -> Inter
     if reason := _undefined_reason(now, reference):
         return no_interval(undefined(reason), level)
     value = ks(now, reference)
-    noise = math.sqrt(math.log(2 / (1 - level)) / 2 * (1 / now.n + 1 / reference.n))
+    noise = math.sqrt(math.log(2 / (1 - level)) / 2 * _noise(now, reference))
     least, most = value.error_bounds
-    return Interval(value, max(least - noise, 0), min(most + noise, 1), level=level)
+    low, high = np.clip([least - noise, most + noise], 0, 1).tolist()
+    return Interval(value, low, high, level=level, assumes=now.view.assumption)
 
 
 def flag_rate_ratio(
@@ -131,9 +146,10 @@ def flag_rate_ratio(
 
     def rate(side: Distribution) -> tuple[Estimate, Any, Any]:
         share, tail = compute(side.view, "flag_rate", threshold=threshold), (1 - level) / 2
-        fewest, most = (bound * side.n for bound in share.error_bounds)
-        low = betaincinv(fewest, side.n - fewest + 1, tail) if fewest else 0.0
-        return share, low, betaincinv(most + 1, side.n - most, 1 - tail) if most < side.n else 1.0
+        n = side.independent_rows(threshold)
+        fewest, most = (bound * n for bound in share.error_bounds)
+        low = betaincinv(fewest, n - fewest + 1, tail) if fewest else 0.0
+        return share, low, 1.0 if most >= n else betaincinv(most + 1, n - most, 1 - tail)
 
     (mine, my_low, my_high), (theirs, their_low, their_high) = rate(now), rate(reference)
     # Against a reference without flags, half a row stands in, so that the ratio is finite.
@@ -141,7 +157,7 @@ def flag_rate_ratio(
     value, least, most = (top / (bottom or 0.5 / reference.n) for top, bottom in pairs)
     estimate = Estimate(value, (least, most), mine.reason or theirs.reason)
     low, high = my_low / their_high, float(ratio(my_high, their_low))
-    return Interval(estimate, low, high, level=level)
+    return Interval(estimate, low, high, level=level, assumes=now.view.assumption)
 
 
 def volume_ratio(volume: int, earlier: Sequence[int], level: float) -> Interval:
@@ -157,14 +173,19 @@ def volume_ratio(volume: int, earlier: Sequence[int], level: float) -> Interval:
 
 
 def difference(now: Interval, reference: Interval) -> Interval:
-    """A measure less the reference's, on independent rows. It keeps the skew of both intervals."""
+    """A measure less the reference's, on other rows. It keeps the skew of both intervals."""
     value = subtract(now.value, reference.value)
     return Interval(
         value,
         value - math.hypot(now.value - now.low, reference.high - reference.value),
         value + math.hypot(now.high - now.value, reference.value - reference.low),
         level=now.level,
+        assumes=now.assumes,
     )
+
+
+def _noise(now: Distribution, reference: Distribution) -> float:
+    return 1 / now.independent_rows() + 1 / reference.independent_rows()
 
 
 def _undefined_reason(now: Distribution, reference: Distribution) -> str | None:

@@ -1,4 +1,4 @@
-"""Confidence intervals for sampling error. Rows are assumed to be independent."""
+"""Confidence intervals for sampling error. Methods are for independent rows; clusters widen it."""
 
 import math
 from collections.abc import Callable
@@ -12,6 +12,7 @@ import numpy as np
 from rocstream.errors import InputError, quote
 from rocstream.inference import bootstrap, influence
 from rocstream.inference.bootstrap import Spread
+from rocstream.inference.clusters import TOO_FEW_CLUSTERS, Clusters, jackknife, t_score
 from rocstream.inference.coarse import TOO_COARSE, Doubt
 from rocstream.kernels.jit import Array
 from rocstream.metrics import measures, thresholds
@@ -20,6 +21,7 @@ from rocstream.metrics.confusion import Matrix
 from rocstream.metrics.counts import ratio
 from rocstream.metrics.estimate import TOO_FEW_ROWS, Estimate, Interval, no_interval
 from rocstream.metrics.grouped import Grouped
+from rocstream.metrics.queries import GroupEstimate
 from rocstream.metrics.view import View
 from rocstream.options import whole_number
 
@@ -27,10 +29,15 @@ from rocstream.options import whole_number
 class _Asked(NamedTuple):
     view: View
     measure: measures.Measure
-    value: float
+    value: Estimate
     level: float
     draws: int
     seed: int
+    stretch: float = 1  # the factor on the standard error
+
+    @property
+    def z(self) -> float:
+        return z_score(self.level) * self.stretch
 
 
 def z_score(level: float) -> float:
@@ -39,7 +46,6 @@ def z_score(level: float) -> float:
     return -NormalDist().inv_cdf((1 - level) / 2)
 
 
-@np.errstate(all="ignore")  # what cannot be computed comes out as NaN, with a reason
 def interval(
     view: View,
     name: str,
@@ -51,29 +57,41 @@ def interval(
     **parameters: Any,
 ) -> Interval:
     """With `widen`, bins that are too coarse give the widest ends, and not NaN."""
-    measure, z = measures.look_up(name, parameters), z_score(level)
+    measure = measures.resolved(name, parameters)
+    z_score(level)
     draws, seed = (
         whole_number("draws", draws, 10, bootstrap.MAX_DRAWS),
         whole_number("seed", seed, 0),
     )
-    value = measure.compute(view, **parameters)
+    asked = _Asked(view, measure, measure.compute(view, **parameters), level, draws, seed)
+    return replace(_interval(asked, widen, parameters), assumes=view.assumption)
+
+
+@np.errstate(all="ignore")  # what cannot be computed comes out as NaN, with a reason
+def _interval(asked: _Asked, widen: bool, parameters: dict[str, Any]) -> Interval:
+    view, measure, value, level, *_ = asked
     if math.isnan(value) or not 1e-290 < view.squares < 1e290:
         return no_interval(
             value, level, "the weights are too extreme to square; scale them toward 1"
         )
-    partial_area = parameters.get("max_fpr") not in (None, 1)
-    if partial_area:
-        measure = replace(measure, interval="bootstrap", area=None)
-    method, spread = _METHODS[measure.interval]
-    low, high, stderr = map(
-        float, spread(_Asked(view, measure, value, level, draws, seed), **parameters)
-    )
+    (method, spread), margin = _METHODS[measure.interval], 1.0
+    if view.options.clustered_by:
+        clusters, method = Clusters(view), "jackknife"
+        if reason := clusters.too_few(measure, **parameters):
+            return no_interval(value, level, reason)
+        effect, margin = _widening(clusters, asked, parameters)
+        if math.isnan(effect) and not math.isinf(value):
+            return no_interval(value, level, f"{TOO_FEW_CLUSTERS}: it rests on one")
+        asked = asked._replace(stretch=math.sqrt(effect) * margin)
+    low, high, stderr = map(float, spread(asked, **parameters))
+    stderr /= margin
     if math.isnan(low + high) and not math.isinf(value):
         return no_interval(value, level, TOO_FEW_ROWS)
     if high == 0 and measure.better == measures.LOWER:  # no miss yet, which proves little
-        high = float(wilson(0.0, view.effective_rows, z)[1])
+        high = float(wilson(0.0, view.effective_rows, asked.z)[1])
     doubt = doubt_of(view, measure, value)
-    if measure.interval == "mean" and not widen and _spread_is_hidden(view, measure):
+    from_bins = measure.interval == "mean" and not (widen or view.options.clustered_by)
+    if from_bins and _spread_is_hidden(view, measure):
         return no_interval(value, level, TOO_COARSE)
     doubt = doubt.at_worst() if widen else doubt
     ends = np.ravel(doubt.allowed_for(min(low, value), max(high, value), stderr))
@@ -81,6 +99,34 @@ def interval(
         return no_interval(value, level, TOO_COARSE)
     low, high = ends.clip(*measure.limits).tolist()
     return Interval(value, low, high, stderr, level, method, widened=bool(doubt.matters(stderr)))
+
+
+def _widening(clusters: Clusters, asked: _Asked, parameters: dict[str, Any]) -> tuple[float, float]:
+    """The design effect, and the factor on a standard error that allows for its own error."""
+    view, measure = asked.view, asked.measure
+    if measure.at_threshold and parameters.get("threshold") is None:
+        parameters = parameters | {"threshold": thresholds.default_threshold(view)}
+    variance, freedom = jackknife(clusters.left_out(measure, **parameters))
+    if measure.interval not in ("mean", "queries"):
+        asked = asked._replace(view=clusters.coarse)
+    of_rows = float(np.square(_METHODS[measure.interval][1](asked, **parameters)[2]))
+    effect = float(clusters.design_effect(variance, of_rows))
+    if math.isnan(variance) and not math.isnan(of_rows):  # else it is the coarse bins' fault
+        effect = math.nan
+    return effect, float(t_score(freedom, asked.level)) / asked.z
+
+
+def design_effect(view: View, name: str, **parameters: Any) -> float:
+    """How many times greater a measure's variance is than for independent rows, or NaN."""
+    if not (view.options.clustered_by and view.total):
+        return 1.0
+    clusters, measure = Clusters(view), measures.MEASURES[name]
+    if clusters.too_few(measure):
+        return math.nan
+    asked = _Asked(view, measure, measure.compute(view, **parameters), 0.95, bootstrap.DRAWS, 0)
+    with np.errstate(all="ignore"):
+        effect, margin = _widening(clusters, asked, parameters)
+    return effect * margin**2
 
 
 def doubt_of(view: View, measure: measures.Measure, value: Estimate) -> Doubt:
@@ -116,17 +162,15 @@ def auc_interval(groups: Grouped, auc: Any, z: float) -> Spread:
 def _delong(asked: _Asked, max_fpr: float | None = None) -> Spread:
     """For the AUC, or for a measure that stretches it over other limits."""
     whole, (least, most) = asked.view.whole, asked.measure.limits
-    spread = np.ravel(auc_interval(whole, whole.roc_auc[0], z_score(asked.level))) * (most - least)
-    return least + spread[0], least + spread[1], spread[2]
+    spread = np.ravel(auc_interval(whole, whole.roc_auc[0], asked.z)) * (most - least)
+    return least + spread[0], least + spread[1], spread[2] * asked.stretch
 
 
 def _mean(asked: _Asked) -> Spread:
-    from scipy.special import stdtrit
-
     view, measure, value, level, *_ = asked
-    variance = influence.variance(view, measure.formula(view, influence.middles(view)))
-    stderr = math.sqrt(variance) if 0 <= variance < math.inf else math.nan
-    half = -stdtrit(view.effective_rows - 1, (1 - level) / 2) * stderr
+    variance = influence.variance(view, measure.formula.influence(view, influence.middles(view)))
+    stderr = math.sqrt(variance) * asked.stretch if 0 <= variance < math.inf else math.nan
+    half = t_score(view.effective_rows - 1, level) * stderr
     if measure.limits[0] < 0 or not value:
         return value - half, value + half, stderr
     # The others are positive and skewed, so the interval is symmetric on the log scale.
@@ -139,7 +183,8 @@ def _spread_is_hidden(view: View, measure: measures.Measure) -> bool:
     if not view.counts.mixed.any():
         return False
     low, high = view.edges
-    ends = np.array([measure.formula(view, edge) for edge in (low, high.clip(max=view.extent[1]))])
+    edges = (low, high.clip(max=view.extent[1]))
+    ends = np.array([measure.formula.influence(view, edge) for edge in edges])
     least = np.where(ends[0] * ends[1] > 0, np.abs(ends).min(axis=0), 0)
     most = np.abs(ends).max(axis=0)
     return influence.variance(view, tuple(most)) > 4 * influence.variance(view, tuple(least))
@@ -157,7 +202,15 @@ def _share(asked: _Asked, threshold: float | None = None) -> Spread:
     variance = (hit_squares * (1 - share) ** 2 + miss_squares * share**2) / total / total
     # The number of equal rows that would give this variance.
     n = share * (1 - share) / variance if variance else total / (hit_squares + miss_squares) * total
-    return *wilson(share, n, z_score(asked.level)), math.sqrt(variance)
+    return *wilson(share, n, asked.z), math.sqrt(variance) * asked.stretch
+
+
+def _queries(asked: _Asked, **parameters: Any) -> Spread:
+    """As for a share. That is the most that values from 0 to 1 can vary, and buckets correct it."""
+    value = asked.value
+    assert isinstance(value, GroupEstimate)
+    stderr = math.sqrt(value * (1 - value) / value.n_groups)
+    return *wilson(value, value.n_groups, asked.z), stderr * asked.stretch
 
 
 def _ece(asked: _Asked, bins: int = 10, strategy: str = "quantile") -> Spread:
@@ -166,6 +219,7 @@ def _ece(asked: _Asked, bins: int = 10, strategy: str = "quantile") -> Spread:
     p = np.mean(view.probabilities, axis=0)
     noise = (counts.negative_squares * p**2 + counts.positive_squares * (1 - p) ** 2)[::-1]
     spreads = np.sqrt(np.add.reduceat(noise, group_starts(view, bins, strategy)[0])) / view.total
+    spreads *= asked.stretch
     gaps = np.abs(curve.predicted - curve.observed) * curve.weight / view.total
     # Where a gap may be all noise, its absolute value is biased up by as much as the mean noise.
     bias = math.sqrt(2 / math.pi) * spreads[gaps < z * spreads].sum()
@@ -174,20 +228,21 @@ def _ece(asked: _Asked, bins: int = 10, strategy: str = "quantile") -> Spread:
 
 
 def _matrix_bootstrap(asked: _Asked, threshold: float | None = None, **parameters: Any) -> Spread:
-    view, measure, _, level, draws, seed = asked
+    view, measure, _, level, draws, seed, stretch = asked
     mass, squares = (np.ravel(thresholds.at(view, threshold, squares=s)[1]) for s in (False, True))
+    squares = squares * stretch**2
     rows, unit = bootstrap.effective_rows(mass, squares)
     unit = np.where(mass > 0, unit, squares.sum() / mass.sum())
     # Half a row more in each count is Jeffreys' prior, which keeps a 0 from being certain.
     drawn = np.random.default_rng(seed).gamma(rows + 0.5, size=(10 * draws, 4)) * unit
-    return bootstrap.percentiles(measure.formula(Matrix(*drawn.T).shares(), **parameters), level)
+    return bootstrap.percentiles(measure.of_matrix(Matrix(*drawn.T), **parameters), level)
 
 
 def _bin_bootstrap(asked: _Asked, **parameters: Any) -> Spread:
-    view, measure, value, level, draws, seed = asked
+    view, measure, value, level, draws, seed, stretch = asked
     formula, optimised = measure.formula(**parameters), measure.interval == "optimised"
     return bootstrap.spread(
-        view.counts, lambda c: formula(c)[0], value, level, draws, seed, optimised
+        view.counts, lambda c: formula(c)[0], value, level, draws, seed, optimised, stretch
     )
 
 
@@ -200,4 +255,5 @@ _METHODS: dict[str, tuple[str, Callable[..., Spread]]] = {
     "matrix": ("bootstrap", _matrix_bootstrap),
     "bootstrap": ("bootstrap", _bin_bootstrap),
     "optimised": ("bootstrap", _bin_bootstrap),
+    "queries": ("Wilson", _queries),
 }

@@ -29,16 +29,20 @@ def _pour(source: Array, i: int, out: Array, n: int) -> None:
         out[n, SQUARES + 1] += source[i, SQUARES + 1]
 
 
+@helper
+def _key_of(bins: Array, i: int, own_grain: int, grain: int) -> int:
+    """A bin's key at its own or a coarser grain."""
+    exact = own_grain == 0 < grain
+    return key_at(bins[i, SCORE], grain) if exact else bits(bins[i, KEY]) >> (grain - own_grain)
+
+
 @routine
 def _coarsen(bins: Array, old_grain: int, grain: int, max_bins: int, out: Array) -> tuple[int, int]:
     """Write bins to `out` at the finest grain from `grain` that fits. Returns their number too."""
     keys = np.empty(len(bins), np.int64)
     grain = max(grain, 1) if len(bins) > max_bins else grain
     for i in range(len(bins)):
-        exact = old_grain == 0 < grain
-        keys[i] = (
-            key_at(bins[i, SCORE], grain) if exact else bits(bins[i, KEY]) >> (grain - old_grain)
-        )
+        keys[i] = _key_of(bins, i, old_grain, grain)
     shift, n = bits_to_drop(keys, max_bins), 0
     for i in range(len(bins)):
         if i and keys[i] >> shift == keys[i - 1] >> shift:
@@ -173,3 +177,17 @@ def bin_sorted(
         spans[group, 0], spans[group, 1], spans[group, 2] = filled, filled + n, grain
         filled += n
     return spans
+
+
+@kernel()
+def sum_cells(bins: Array, spans: Array, grain: int, highest: Array) -> Array:
+    """Masses by histogram, class and cell. Cells run down from their `highest` key at `grain`."""
+    table = np.zeros((len(spans), 2, len(highest)))
+    for group in range(len(spans)):
+        cell = len(highest) - 1
+        for i in range(spans[group, 0], spans[group, 1]):
+            while cell and _key_of(bins, i, spans[group, 2], grain) > highest[cell]:
+                cell -= 1
+            table[group, 0, cell] += bins[i, MASS]
+            table[group, 1, cell] += bins[i, MASS + 1]
+    return table

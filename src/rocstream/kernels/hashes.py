@@ -6,7 +6,7 @@ from rocstream.kernels.jit import Array, helper, kernel, recast, step
 from rocstream.kernels.layout import POSITIVE
 
 _FEW = 256
-_MINUS, _ZERO = ord("-"), ord("0")
+_PLUS, _COMMA, _MINUS, _POINT, _ZERO, _NINE = b"+,-.09"
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -51,25 +51,55 @@ def hash_integers(values: Array) -> Array:
     return hashes
 
 
+@helper
+def _word(data: Array, start: int, length: int) -> np.uint64:
+    """Up to eight bytes as one number. For eight, the compiler makes one load of it."""
+    word = np.uint64(0)
+    for k in range(length):
+        word |= np.uint64(data[np.uint64(start) + np.uint64(k)]) << np.uint64(8 * k)
+    return word
+
+
+@helper
+def _leading_number(data: Array, start: int, stop: int) -> tuple[int, int, np.uint64]:
+    """Where the digits at the start of a text begin and end, and the number that they spell."""
+    first = start + (stop - start > 1 and data[np.uint64(start)] == _MINUS)
+    number, place = np.uint64(0), first
+    while place < stop and _ZERO <= data[np.uint64(place)] <= _NINE:
+        number = number * np.uint64(10) + np.uint64(data[np.uint64(place)] - _ZERO)
+        place += 1
+    return first, place, np.uint64(0) - number if first > start else number
+
+
 @kernel()
 def hash_texts(offsets: Array, data: Array) -> Array:
     """A text that spells an integer plainly has that integer's hash."""
     hashes = np.empty(len(offsets) - 1, np.uint64)
     for i in range(len(hashes)):
         start, stop = offsets[i], offsets[i + 1]
-        first = start + (stop - start > 1 and data[start] == _MINUS)
-        whole = 0 < stop - first < 20 and (data[first] != _ZERO or stop - start == 1)
-        number, mixed = np.uint64(0), np.uint64(stop - start)
-        for place in range(start, stop):
-            digit = np.uint64(data[place] - _ZERO)
-            mixed = (mixed ^ np.uint64(data[place])) * _ODD
-            mixed ^= mixed >> np.uint64(32)
-            if place >= first:
-                whole &= digit < np.uint64(10)
-                number = number * np.uint64(10) + digit
-        number = np.uint64(0) - number if first > start else number
-        hashes[i] = _scrambled(number if whole else mixed)
+        first, end, value = _leading_number(data, start, stop)
+        if not (
+            end == stop and 0 < end - first < 20 and (data[first] != _ZERO or end - start == 1)
+        ):
+            value = _scrambled(np.uint64(stop - start))
+            for place in range(start, stop - 7, 8):
+                value = _scrambled(value ^ _word(data, place, 8))
+            rest = (stop - start) % 8
+            value = _scrambled(value ^ _word(data, stop - rest, rest))
+        hashes[i] = _scrambled(value)
     return hashes
+
+
+@kernel()
+def has_float_text(offsets: Array, data: Array) -> bool:
+    """Whether any text starts as 7.0, 7,0 and 1e+05 do."""
+    for i in range(len(offsets) - 1):
+        first, end, _ = _leading_number(data, offsets[i], offsets[i + 1])
+        if first < end < offsets[i + 1] - 1 and (
+            data[end] == _POINT or data[end] == _COMMA or data[end + 1] == _PLUS
+        ):
+            return True
+    return False
 
 
 @kernel("hashes")

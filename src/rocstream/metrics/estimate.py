@@ -3,12 +3,15 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
+from rocstream.errors import printable
 from rocstream.kernels.jit import Array
+from rocstream.options import Options
 
 # Under default bins, a value that is less certain than this is withheld.
 MAX_HALF_WIDTH = 0.01
+INDEPENDENT_ROWS = "independent rows"
 TOO_FEW_ROWS = "there are too few rows"
 FINER_BINS = (
     "pass exact=True with enough memory_limit, or more bins (for slices, slice_bins). Streams, "
@@ -39,7 +42,7 @@ class Estimate(float):
         value: float,
         error_bounds: tuple[float, float] | None = None,
         reason: str | None = None,
-    ) -> "Estimate":
+    ) -> Self:
         self = super().__new__(cls, value)
         low, high = error_bounds or (value, value)
         self.error_bounds, self.reason = (float(low), float(high)), reason
@@ -62,7 +65,7 @@ class Estimate(float):
 
 @dataclass(frozen=True)
 class Interval:
-    """A confidence interval for sampling error. It assumes that the rows are independent.
+    """A confidence interval for sampling error. `assumes` says what must be independent.
 
     >>> import rocstream as rs
     >>> e = rs.evaluate([0, 1, 0, 1] * 50, [0.1, 0.4, 0.5, 0.8] * 50)
@@ -80,6 +83,13 @@ class Interval:
     reason: str | None = None  # why there is no interval
     p_value: float = math.nan  # two-sided, for a difference between models
     widened: bool = False  # whether the ends also allow for binning error
+    assumes: str = INDEPENDENT_ROWS
+
+
+def assumption(options: Options) -> str:
+    """What intervals rest on."""
+    name = options.clustered_by
+    return INDEPENDENT_ROWS if name is None else f"independent clusters of {printable(name)}"
 
 
 def undefined(reason: str) -> Estimate:

@@ -1,21 +1,52 @@
-"""Measures that are a mean over the rows, or a ratio of such means. They come from exact sums.
+"""Measures that are a mean over the rows, or one over a function of the prevalence.
 
-Beside each stands its influence: how far a negative and a positive with some score would move it.
+They come from exact sums. A `Mean` describes each for its intervals.
 """
 
 import math
-from typing import TypeAlias
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from rocstream.kernels.jit import Array
-from rocstream.kernels.layout import PROBABILITY_SUM
+from rocstream.kernels.layout import BRIER_SUM, LOG_LOSS_SUM, PROBABILITY_SUM, SCORE_SUM
 from rocstream.kernels.sums import EPSILON
 from rocstream.metrics.counts import ratio
 from rocstream.metrics.estimate import Estimate, undefined
 from rocstream.metrics.view import View
 
+# For a negative and for a positive with some score, such as how far it would move a measure.
 Influence: TypeAlias = tuple[Array, Array]
+
+
+class Mean(NamedTuple):
+    """A measure, but for its sign and a constant: a column of the sums over weight and divisor."""
+
+    column: int
+    of_row: Callable[[View, Array], Influence]
+    # From the shares of the negatives and the positives: its value, and its slope in the latter.
+    divisor: Callable[[Any, Any], tuple[Any, Any]] = lambda *_: (1.0, 0.0)
+
+    def of_sums(self, sums: Array, weights: Array) -> Array:
+        """For any number of sums, each with its two classes' weights."""
+        total = weights.sum(axis=0)
+        return ratio(sums[..., self.column], total * self.divisor(*ratio(weights, total))[0])
+
+    def linear(self, view: View, mean: float) -> tuple[Array, float]:
+        """A row moves the measure by its term less `mean`, plus its class's offset, over this."""
+        shares = ratio(view.weights, view.total)
+        divisor, slope = self.divisor(*shares)
+        return ratio(mean * slope, divisor) * np.array([shares[1], -shares[0]]), divisor
+
+    def mean(self, view: View) -> float:
+        return float(ratio(view.sums[self.column], view.total))
+
+    def influence(self, view: View, scores: Array) -> Influence:
+        offsets, divisor = self.linear(view, mean := self.mean(view))
+        terms = zip(self.of_row(view, scores), offsets, strict=True)
+        negative, positive = ((term - mean + offset) / divisor for term, offset in terms)
+        return negative, positive
 
 
 def prevalence(view: View) -> Estimate:
@@ -27,30 +58,12 @@ def mean_score(view: View) -> Estimate:
     return _exact(mean, reason or ("scores are infinite both ways" if math.isnan(mean) else None))
 
 
-def mean_score_influence(view: View, scores: Array) -> Influence:
-    moved = scores - view.options.sign * mean_score(view)
-    return moved, moved
-
-
 def log_loss(view: View) -> Estimate:
     return _exact(view.whole.log_loss[0], view.not_probabilities)
 
 
-def log_loss_influence(view: View, scores: Array) -> Influence:
-    mean = log_loss(view)
-    if view.options.logits:
-        return np.logaddexp(0, scores) - mean, np.logaddexp(0, -scores) - mean
-    negative, positive = (-np.log(np.maximum(p, EPSILON)) - mean for p in (1 - scores, scores))
-    return negative, positive
-
-
 def brier(view: View) -> Estimate:
     return _exact(view.whole.brier[0], view.not_probabilities)
-
-
-def brier_influence(view: View, scores: Array) -> Influence:
-    p, mean = view.as_probabilities(scores), brier(view)
-    return p**2 - mean, (1 - p) ** 2 - mean
 
 
 def normalized_entropy(view: View) -> Estimate:
@@ -58,31 +71,14 @@ def normalized_entropy(view: View) -> Estimate:
     return _exact(ratio(log_loss(view), base_entropy(view)), reason)
 
 
-def normalized_entropy_influence(view: View, scores: Array) -> Influence:
-    slope = math.log(view.weights[0]) - math.log(view.weights[1])
-    return _relative(
-        view, log_loss_influence(view, scores), log_loss(view), base_entropy(view), slope
-    )
-
-
 def brier_skill(view: View) -> Estimate:
     reason = view.not_probabilities or view.undefined_reason()
     return _exact(1 - ratio(brier(view), base_variance(view)), reason)
 
 
-def brier_skill_influence(view: View, scores: Array) -> Influence:
-    slope = 1 - 2 * prevalence(view)
-    return _relative(view, brier_influence(view, scores), brier(view), base_variance(view), slope)
-
-
 def calibration_ratio(view: View) -> Estimate:
     reason = view.not_probabilities or view.undefined_reason(negatives=False)
     return _exact(ratio(view.sums[PROBABILITY_SUM], view.weights[1]), reason)
-
-
-def calibration_ratio_influence(view: View, scores: Array) -> Influence:
-    p, share = view.as_probabilities(scores), prevalence(view)
-    return p / share, (p - calibration_ratio(view)) / share
 
 
 def base_entropy(view: View) -> float:
@@ -100,7 +96,26 @@ def _exact(value: float | Array, reason: str | None) -> Estimate:
     return undefined(reason) if reason else Estimate(float(value))
 
 
-def _relative(view: View, own: Influence, loss: float, base: float, slope: float) -> Influence:
-    """For a loss over its baseline, which has this slope in the prevalence."""
-    share, pull = prevalence(view), ratio(loss * slope, base)
-    return (own[0] + pull * share) / base, (own[1] - pull * (1 - share)) / base
+def _log_losses(view: View, scores: Array) -> Influence:
+    if view.options.logits:
+        return np.logaddexp(0, scores), np.logaddexp(0, -scores)
+    return -np.log(np.maximum(1 - scores, EPSILON)), -np.log(np.maximum(scores, EPSILON))
+
+
+def _squared_errors(view: View, scores: Array) -> Influence:
+    p = view.as_probabilities(scores)
+    return p**2, (1 - p) ** 2
+
+
+def _entropy(negative: Any, positive: Any) -> tuple[Any, Any]:
+    logs = np.log(negative), np.log(positive)
+    return -negative * logs[0] - positive * logs[1], logs[0] - logs[1]
+
+
+MEAN_SCORE = Mean(SCORE_SUM, lambda _, scores: (scores, scores))
+LOG_LOSS, BRIER = Mean(LOG_LOSS_SUM, _log_losses), Mean(BRIER_SUM, _squared_errors)
+NORMALIZED_ENTROPY = LOG_LOSS._replace(divisor=_entropy)
+BRIER_SKILL = BRIER._replace(divisor=lambda no, yes: (no * yes, no - yes))
+CALIBRATION_RATIO = Mean(
+    PROBABILITY_SUM, lambda view, s: (view.as_probabilities(s),) * 2, lambda _, yes: (yes, 1.0)
+)

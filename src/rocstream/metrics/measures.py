@@ -3,7 +3,7 @@
 import inspect
 import math
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from operator import attrgetter
@@ -12,8 +12,9 @@ from typing import Any, Literal
 from rocstream.errors import InputError, choose, quote
 from rocstream.forks import cached_property
 from rocstream.kernels.areas import AP, AUC
-from rocstream.metrics import confusion, cost, means, ranking, thresholds
+from rocstream.metrics import confusion, cost, means, queries, ranking, thresholds
 from rocstream.metrics.calibration import ece
+from rocstream.metrics.counts import ratio
 from rocstream.metrics.curves import croc_baseline
 from rocstream.metrics.estimate import Estimate
 from rocstream.metrics.view import View
@@ -31,9 +32,12 @@ class Measure:
     title: str
     sentence: str
     compute: Callable[..., Estimate]  # from a view and the measure's parameters
-    # How its interval is found, and what that needs: for "mean" the influence, for "matrix" the
-    # formula of a confusion matrix, and for the bootstraps what makes the formula to resample.
-    interval: Literal["DeLong", "mean", "share", "ece", "matrix", "bootstrap", "optimised"]
+    # How its interval is found, and what that needs: for "mean" a `Mean`, for "share" and "matrix"
+    # a formula of a confusion matrix, and for others what makes, from the parameters, the formula
+    # to resample or the `QueryMean`.
+    interval: Literal[
+        "DeLong", "mean", "share", "ece", "matrix", "bootstrap", "optimised", "queries"
+    ]
     formula: Any = None
     baseline: Callable[[View], float] | float = math.nan  # what a model without skill scores
     limits: tuple[float, float] = (0, 1)
@@ -49,10 +53,18 @@ class Measure:
     def at_threshold(self) -> bool:
         return "threshold" in self.parameters
 
+    def of_matrix(self, matrix: confusion.Matrix, **parameters: Any) -> Any:
+        if self.interval == "matrix":
+            return self.formula(matrix.shares(), **parameters)
+        hits, misses = self.formula(matrix)
+        return ratio(hits, hits + misses)
 
-def _ranked(formula: Callable[..., ranking.Formula], **needs: bool) -> Callable[..., Estimate]:
+
+def _ranked(
+    formula: Callable[..., Any], measure: Callable[..., Estimate] = ranking.measure, **needs: bool
+) -> Callable[..., Estimate]:
     def compute(view: View, **parameters: Any) -> Estimate:
-        return ranking.measure(view, formula(**parameters), **needs)
+        return measure(view, formula(**parameters), **needs)
 
     compute.__wrapped__ = formula  # type: ignore[attr-defined]  # for its signature
     return compute
@@ -87,11 +99,11 @@ HEADLINE = {
     ),
     "log_loss": Measure(
         "Log-loss", "How good the scores are as probabilities. Lower is better.",
-        means.log_loss, "mean", means.log_loss_influence, means.base_entropy, _POSITIVE, LOWER,
+        means.log_loss, "mean", means.LOG_LOSS, means.base_entropy, _POSITIVE, LOWER,
     ),
     "brier": Measure(
         "Brier score", "The mean squared error of the probabilities. Lower is better.",
-        means.brier, "mean", means.brier_influence, means.base_variance, better=LOWER,
+        means.brier, "mean", means.BRIER, means.base_variance, better=LOWER,
     ),
 }
 SUMMARY = HEADLINE | {
@@ -100,7 +112,8 @@ SUMMARY = HEADLINE | {
         _ranked(lambda: ranking.ks), "optimised", lambda: ranking.ks, 0,
     ),
     "gini": Measure(
-        "Gini", "Twice the AUC, less 1.", ranking.gini, "DeLong", None, 0, _SIGNED, area=AUC
+        "Gini", "Twice the AUC, less 1.",
+        ranking.gini, "DeLong", lambda: ranking.resampled_gini, 0, _SIGNED, area=AUC,
     ),
     "croc_auc": Measure(
         "CROC AUC", "The AUC with the top of the ranking magnified.",
@@ -121,29 +134,43 @@ SUMMARY = HEADLINE | {
     ),
     "normalized_entropy": Measure(
         "Normalised entropy", "Log-loss over that of predicting the prevalence. Lower is better.",
-        means.normalized_entropy, "mean", means.normalized_entropy_influence, 1, _POSITIVE, LOWER,
+        means.normalized_entropy, "mean", means.NORMALIZED_ENTROPY, 1, _POSITIVE, LOWER,
     ),
     "brier_skill": Measure(
         "Brier skill", "The share of the prevalence's Brier score that the model saves.",
-        means.brier_skill, "mean", means.brier_skill_influence, 0, (-math.inf, 1),
+        means.brier_skill, "mean", means.BRIER_SKILL, 0, (-math.inf, 1),
     ),
     "calibration_ratio": Measure(
         "Calibration ratio", "Predicted over observed positives. 1 is best.",
-        means.calibration_ratio, "mean", means.calibration_ratio_influence, 1, _POSITIVE, NEITHER,
+        means.calibration_ratio, "mean", means.CALIBRATION_RATIO, 1, _POSITIVE, NEITHER,
     ),
     "ece": Measure(
         "Calibration error", "The mean gap between probability and outcome. Lower is better.",
         ece, "ece", None, 0, better=LOWER,
     ),
 }
-MEASURES = SUMMARY | {
+WITHIN_GROUPS = {
+    "group_auc": Measure(
+        "Group AUC", "How well the scores rank within a group, over groups with both classes.",
+        _ranked(queries.group_auc, queries.measure), "queries", queries.group_auc, 0.5,
+    ),
+    "ndcg": Measure(
+        "NDCG", "How near the top of its group each positive is, from 0 to 1.",
+        _ranked(queries.ndcg, queries.measure), "queries", queries.ndcg,
+    ),
+    "mrr": Measure(
+        "Reciprocal rank", "The mean of 1 over the rank of a group's first positive.",
+        _ranked(queries.mrr, queries.measure), "queries", queries.mrr,
+    ),
+}
+MEASURES = SUMMARY | WITHIN_GROUPS | {
     "prevalence": Measure(
         "Prevalence", "The share of rows that are positive.",
         means.prevalence, "share", lambda c: (c.tp + c.fn, c.fp + c.tn), better=NEITHER,
     ),
     "mean_score": Measure(
         "Mean score", "The mean of the scores.", means.mean_score,
-        "mean", means.mean_score_influence, limits=_ANY, better=NEITHER, needs_labels=False,
+        "mean", means.MEAN_SCORE, limits=_ANY, better=NEITHER, needs_labels=False,
     ),
 } | dict([
     _at_threshold("accuracy", "Accuracy"),
@@ -178,6 +205,18 @@ def look_up(name: str, parameters: Mapping[str, Any]) -> Measure:
     return MEASURES[name]
 
 
+def resolved(name: str, parameters: Mapping[str, Any]) -> Measure:
+    """As `look_up`, for finding an interval. A part of the AUC is a measure like any other."""
+    measure = look_up(name, parameters)
+    whole = parameters.get("max_fpr") in (None, 1)
+    return measure if whole else replace(measure, interval="bootstrap", area=None)
+
+
+def with_groups(names: Iterable[str], view: View) -> list[str]:
+    """These measures and, where groups were named, those within them."""
+    return [*names, *(WITHIN_GROUPS if view.options.group else ())]
+
+
 def parameters_in(text: str) -> dict[str, Any] | None:
     """What "alpha=7, transform=power" says, or None if it is not of that form."""
     found = [_PARAMETER.fullmatch(item.strip()) for item in text.split(",") if text]
@@ -201,5 +240,5 @@ def compute(view: View, name: str, **parameters: Any) -> Estimate:
 
 def baseline(view: View, name: str) -> float:
     """What a model that predicts the prevalence for every row scores, at default parameters."""
-    value = SUMMARY[name].baseline
+    value = MEASURES[name].baseline
     return float(value(view) if callable(value) else value) if view.total else math.nan

@@ -46,6 +46,11 @@ def gini(view: View) -> Estimate:
     return Estimate(2 * auc - 1, (2 * low - 1, 2 * high - 1), auc.reason)
 
 
+def resampled_gini(counts: Counts) -> Bounded:
+    value, low, high = (2 * auc - 1 for auc in partial_auc()(counts))
+    return value, low, high
+
+
 def average_precision(view: View) -> Estimate:
     if reason := view.undefined_reason(negatives=False):
         return undefined(reason)
@@ -70,8 +75,8 @@ def ks(counts: Counts) -> Bounded:
     return value, value, np.maximum(value, (corners * counts.mixed).max(axis=-1))
 
 
-def partial_auc(max_fpr: float) -> Formula:
-    limit = real_number("max_fpr", max_fpr, 0, 1, strict=True)
+def partial_auc(max_fpr: float | None = None) -> Formula:
+    limit = real_number("max_fpr", 1 if max_fpr is None else max_fpr, 0, 1, strict=True)
 
     def formula(counts: Counts) -> Bounded:
         def credit(start: Array, width: Any) -> Array:

@@ -57,7 +57,7 @@ def measure_at(view: View, formula: Callable[[Confusion], Estimate], threshold: 
     estimate = formula(nearest)
     if threshold is None or nearest.threshold == threshold:
         return estimate
-    flagged = int(_bins_above(view, view.internal(threshold)))
+    flagged = int(bins_above(view, view.internal(threshold)))
     # A trace of the bin stays on either side, so that a measure has a limit where it is undefined.
     tp, fp, fn, tn = (
         (ends + 1e-100 * np.ptp(ends)).tolist()
@@ -81,7 +81,7 @@ def _nearest(view: View, wanted: Array, squares: bool = False) -> tuple[Array, M
         return wanted, Matrix(*(cell[place] for cell in matrix))
 
     low, high = view.edges
-    flagged = _bins_above(view, scores)
+    flagged = bins_above(view, scores)
     below_low, below_high = np.append(low, -np.inf)[flagged], np.append(high, -np.inf)[flagged]
     straddled = ~known & ((scores < below_high) | (below_high == np.inf))
     with np.errstate(invalid="ignore"):  # edges may be infinite
@@ -100,7 +100,7 @@ def points(view: View) -> Points:
     declared, extra = _declared(view)
     declared, extra = declared[::-1], Matrix(*(cell[::-1] for cell in extra))
     scores = round_to(declared * view.options.sign, view.float_type)
-    above = _bins_above(view, scores)
+    above = bins_above(view, scores)
     inside = scores < np.append(view.edges[1], -np.inf)[above]
     # Where float types are mixed, a threshold may also pass narrow scores from the next bin.
     ends = np.minimum(above + 1, len(mixed))
@@ -132,7 +132,7 @@ def confusion_at(view: View, thresholds: Array, matrix: Matrix, place: int) -> C
     return Confusion(float(thresholds[place]), *(kind(cell[place]) for cell in matrix))
 
 
-def _bins_above(view: View, scores: Any) -> Any:
+def bins_above(view: View, scores: Any) -> Any:
     """How many bins lie wholly at or above each score."""
     low = view.edges[0]
     return len(low) - low[::-1].searchsorted(scores)

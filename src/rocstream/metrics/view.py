@@ -9,7 +9,7 @@ from rocstream.kernels.grid import bin_edges
 from rocstream.kernels.jit import Array
 from rocstream.kernels.layout import KEY, SCORE
 from rocstream.metrics.counts import Counts, ratio
-from rocstream.metrics.estimate import Estimate, bounded
+from rocstream.metrics.estimate import Estimate, assumption, bounded
 from rocstream.metrics.grouped import Grouped
 from rocstream.options import Options
 from rocstream.state.cuts import Cuts
@@ -167,6 +167,10 @@ class View:
                 "probabilities; if they are log-odds, pass logits=True"
             )
         return self.undefined_reason(negatives=False, positives=False)
+
+    @property
+    def assumption(self) -> str:
+        return assumption(self.options)
 
     def estimate(self, value: float | Array, low: float | Array, high: float | Array) -> Estimate:
         return bounded(float(value), float(low), float(high), self.options.default_bins)

@@ -18,7 +18,7 @@ from rocstream.monitor.reference import Reference, References
 from rocstream.monitor.store.session import Session
 from rocstream.monitor.window import Window, together
 from rocstream.options import Options
-from rocstream.present.tables import keyed_table, usual_columns
+from rocstream.present.tables import assuming, keyed_table, usual_columns
 from rocstream.state.slices import key_identity
 
 LEVEL = 0.95
@@ -55,7 +55,8 @@ def window_table(
     }
     for name, value in template.items():
         columns[name] = pa.array(np.array([row[name] for row in rows], type(value)))
-    return keyed_table(by, [place[len(kinds) :] for place in places], columns, len(kinds))
+    keys = [place[len(kinds) :] for place in places]
+    return assuming(keyed_table(by, keys, columns, len(kinds)), options)
 
 
 def at_threshold(name: str, threshold: float, options: Options) -> str:

@@ -11,6 +11,7 @@ import pyarrow as pa
 from matplotlib.axes import Axes
 
 from rocstream.metrics import measures
+from rocstream.metrics.estimate import assumption
 from rocstream.metrics.measures import MEASURES
 from rocstream.monitor import Status
 from rocstream.monitor.alerts.alert import alert_of
@@ -91,6 +92,7 @@ def _facts(status: Status, settings: Settings, reference: Reference | None) -> d
         "Rows": f"{status.volume:,}",
         "Reference": "none" if reference is None else f"{reference.volume:,} rows",
     }
+    facts["Intervals"] = f"assume {assumption(settings.options)}"
     if settings.negative_after is not None:
         facts["Mature after"] = spelt(settings.negative_after)
     if settings.id is not None:

@@ -30,7 +30,7 @@ _OWN = {
 # Stored windows cannot be converted to other values of these.
 _FIXED = ("window", "timezone", "by", "logits", "lower_is_positive", "positive")
 # These columns can be renamed, but neither added nor taken away.
-_RENAMED_ONLY = ("id", "weight", "count")
+_RENAMED_ONLY = ("id", "weight", "count", "total", "cluster")
 
 
 class MonitorKeywords(Keywords, total=False):
@@ -83,6 +83,13 @@ class Settings:
                 "A monitor keeps neither every score nor fixed edges. For more detail in each "
                 "window, pass a number as bins, or name the thresholds that matter."
             )
+        if options.group:
+            raise InputError(
+                "A monitor cannot know when it has all of a group's rows, so it takes no group. "
+                "Use cluster, so that its intervals and alerts allow for them."
+            )
+        if options.total and own["id"]:
+            raise InputError("A label that joins by id is for one row, not a total. Drop one.")
         if len(options.thresholds) > MAX_THRESHOLDS:
             raise InputError(f"A monitor follows at most {MAX_THRESHOLDS} thresholds. Pass fewer.")
         if own["time_unit"] is not None:

@@ -9,6 +9,7 @@ from rocstream.forks import cached_property
 from rocstream.kernels.jit import Array
 from rocstream.kernels.layout import DROPPED, N_CLASSES, STRATA, STRATUM_WIDTH, UNLABELLED
 from rocstream.options import Options
+from rocstream.state.buckets import FEW_BUCKETS
 from rocstream.state.groups import Groups
 from rocstream.state.slices import SliceKey, key_identity
 from rocstream.state.state import State, merge_all
@@ -18,6 +19,7 @@ WINDOW_BINS = 4096
 EXCLUDED = UNLABELLED + 1
 # A window's slices share this many bins, but none gets fewer than the second number.
 _ALL_SLICES_BINS, _FEWEST_SLICE_BINS = 4 * WINDOW_BINS, 256
+_SLICE_BUCKET_BINS = 32
 
 
 @dataclass(frozen=True, eq=False)
@@ -121,11 +123,7 @@ class Window:
             flat = strata.reshape(len(groups), len(firsts) * STRATUM_WIDTH)
             return replace(groups, sums=np.hstack([groups.sums[:, :STRATA], flat]))
 
-        def of_state(state: State) -> State:
-            slices = state.slices and replace(state.slices, groups=narrowed(state.slices.groups))
-            return replace(state, options=options, overall=narrowed(state.overall), slices=slices)
-
-        return Window(*map(of_state, self))
+        return Window(*(replace(state.with_groups(narrowed), options=options) for state in self))
 
 
 def together(windows: Iterable[tuple[Window, bool]], options: Options) -> tuple[Window, bool]:
@@ -186,5 +184,7 @@ def _compact(state: State) -> State:
         return state
     if slices is not None:
         most = slice_bins(options, len(slices.keys))
-        slices = replace(slices, groups=slices.groups.coarsened(most))
+        groups = slices.groups.coarsened(most)
+        buckets = groups.buckets and groups.buckets.within(FEW_BUCKETS, _SLICE_BUCKET_BINS)
+        slices = replace(slices, groups=replace(groups, buckets=buckets))
     return replace(state, overall=state.overall.coarsened(window_bins(options)), slices=slices)

@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from rocstream.kernels.layout import CLIPPED
-from rocstream.metrics import means, measures, thresholds
+from rocstream.metrics import means, measures, queries, thresholds
 from rocstream.metrics.estimate import finite, finite_values
 from rocstream.metrics.grouped import ROW_COUNTS
 from rocstream.metrics.view import View
@@ -37,6 +37,11 @@ def facts(view: View) -> dict[str, Any]:
         "score_range": [finite(end) for end in score_range(view)],
         "prevalence": finite(means.prevalence(view)),
         "mean_score": finite(means.mean_score(view)),
+        **{
+            role: name for role in ("total", "cluster", "group") if (name := getattr(options, role))
+        },
+        **({"n_groups": queries.n_groups(view)} if options.group else {}),
+        **(vars(state.matches) if state.matches else {}),
     }
 
 
@@ -44,14 +49,14 @@ def summary(view: View) -> dict[str, Any]:
     metrics = {
         name: measures.compute(view, name).to_dict()
         | {"baseline": finite(measures.baseline(view, name))}
-        for name in measures.SUMMARY
+        for name in measures.with_groups(measures.SUMMARY, view)
     }
     return facts(view) | metrics | {"confusion": _confusions(view)}
 
 
 def scalars(view: View, prefix: str) -> dict[str, float]:
     flat = {name: float(view.count(name)) for name in ROW_COUNTS}
-    for name in ("prevalence", "mean_score", *measures.SUMMARY):
+    for name in ("prevalence", "mean_score", *measures.with_groups(measures.SUMMARY, view)):
         flat[name] = float(measures.compute(view, name))
     matrices = _confusions(view)
     for matrix in matrices:

@@ -1,6 +1,7 @@
 """Tables with a row for each slice."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -9,19 +10,20 @@ import pyarrow as pa
 from rocstream.inference.coarse import Doubt
 from rocstream.inference.intervals import auc_interval, interval, z_score
 from rocstream.inference.paired import Paired, holm
-from rocstream.inference.pairing import PAIRED
 from rocstream.kernels.areas import AUC
 from rocstream.kernels.jit import Array
-from rocstream.metrics.estimate import too_wide
-from rocstream.metrics.measures import compute, named
+from rocstream.metrics.estimate import assumption, too_wide
+from rocstream.metrics.measures import HEADLINE, compute, named, with_groups
+from rocstream.metrics.queries import n_groups
 from rocstream.metrics.view import View
+from rocstream.options import Options
 from rocstream.spelling import as_written
 from rocstream.state.slices import SliceKey
 
 _ENDS = ("bound_low", "bound_high", "ci_low", "ci_high")
 _DIFFERENCES = (
     *("model", "baseline", "metric", "n_rows", "n_positive", "value", "baseline_value"),
-    *("difference", "ci_low", "ci_high", "stderr", "p_value"),
+    *("difference", "ci_low", "ci_high", "stderr", "p_value", "reason"),
 )
 
 
@@ -40,14 +42,12 @@ def keyed_table(
 
 def slice_table(view: View, metrics: Iterable[str], level: float) -> pa.Table:
     """The usual columns, and each of `metrics` with its bounds and interval."""
-    columns, slices = usual_columns(view, level), view.state.slices
-    for text in metrics:
-        name, parameters = named(text)
-        views = [view] if slices is None else map(view.slice, range(len(slices.keys)))
-        found = [interval(each, name, level, **parameters) for each in views]
-        numbers = [(i.value, *i.value.error_bounds, i.low, i.high) for i in found]
-        columns |= _with_ends(text, *np.array(numbers, np.float64).reshape(-1, 5).T)
-    return keyed_table(view.options.by, view.state.slice_keys, columns)
+    columns = usual_columns(view, level)
+    if view.options.group:
+        columns["n_groups"] = pa.array(map(n_groups, _each_slice(view)), pa.int64())
+    for text in dict.fromkeys([*with_groups((), view), *metrics]):
+        columns |= _with_ends(text, *_with_intervals(view, text, level))
+    return assuming(keyed_table(view.options.by, view.state.slice_keys, columns), view.options)
 
 
 def usual_columns(view: View, level: float) -> dict[str, Array]:
@@ -58,7 +58,11 @@ def usual_columns(view: View, level: float) -> dict[str, Array]:
         return np.where(default_bins & too_wide(low, high), np.nan, value), low, high
 
     auc = shown(*groups.roc_auc)
-    ends = Doubt.of_area(groups, AUC).allowed_for(*auc_interval(groups, auc[0], z))
+    ends: Any
+    if options.clustered_by:
+        ends = _with_intervals(view, "roc_auc", level)[-2:]
+    else:
+        ends = Doubt.of_area(groups, AUC).allowed_for(*auc_interval(groups, auc[0], z))
     return {
         **groups.row_counts,
         "prevalence": groups.prevalence,
@@ -70,28 +74,52 @@ def usual_columns(view: View, level: float) -> dict[str, Array]:
     }
 
 
-def differences(paired: Paired, level: float = 0.95) -> list[dict[str, Any]]:
-    """A row for each challenger and paired measure, over all rows."""
+def differences(
+    paired: Paired, level: float = 0.95, metrics: Iterable[str] = ()
+) -> list[dict[str, Any]]:
+    """A row for each challenger and measure, over all rows."""
     rows, counts = [], list(map(paired.first.count, ("n_rows", "n_positive")))
-    for model in paired.challengers:
-        for metric in PAIRED:
-            d = paired.difference(model, paired.baseline, metric, level)
-            values = (float(compute(view, metric)) for view in (paired.views[model], paired.first))
-            numbers = (*counts, *values, float(d.value), d.low, d.high, d.stderr, d.p_value)
-            row = (model, paired.baseline, metric, *numbers)
-            rows.append(dict(zip(_DIFFERENCES, row, strict=True)))
+    for model, text in product(paired.challengers, _compared(paired, metrics)):
+        name, given = named(text)
+        d = paired.difference(model, paired.baseline, name, level, **given)
+        values = (float(compute(v, name, **given)) for v in (paired.views[model], paired.first))
+        numbers = (*counts, *values, float(d.value), d.low, d.high, d.stderr, d.p_value, d.reason)
+        rows.append(dict(zip(_DIFFERENCES, (model, paired.baseline, text, *numbers), strict=True)))
     return rows
 
 
-def comparison_table(paired: Paired, level: float = 0.95) -> pa.Table:
-    slices, each = paired.first.state.slices, len(paired.challengers) * len(PAIRED)
+def comparison_table(paired: Paired, level: float = 0.95, metrics: Iterable[str] = ()) -> pa.Table:
+    slices, metrics = paired.first.state.slices, _compared(paired, metrics)
+    each = len(paired.challengers) * len(metrics)
     parts = [paired] if slices is None else map(paired.slice, range(len(slices.keys)))
-    rows = [row for part in parts for row in differences(part, level)]
-    columns: dict[str, Any] = {name: [row[name] for row in rows] for name in _DIFFERENCES}
+    rows = [row for part in parts for row in differences(part, level, metrics)]
+    columns: dict[str, Any] = {name: [row[name] for row in rows] for name in _DIFFERENCES[:-1]}
     tests = np.reshape(columns["p_value"], (-1, each)).T
     columns["p_adjusted"] = np.array([holm(p) for p in tests]).T.ravel()
     keys = [key for key in paired.first.state.slice_keys for _ in range(each)]
-    return keyed_table(paired.first.options.by, keys, columns)
+    options = paired.first.options
+    return assuming(keyed_table(options.by, keys, columns), options)
+
+
+def _compared(paired: Paired, metrics: Iterable[str]) -> list[str]:
+    return list(dict.fromkeys([*with_groups(HEADLINE, paired.first), *metrics]))
+
+
+def _each_slice(view: View) -> Iterable[View]:
+    slices = view.state.slices
+    return [view] if slices is None else map(view.slice, range(len(slices.keys)))
+
+
+def _with_intervals(view: View, text: str, level: float) -> Array:
+    """A measure's value, bounds and interval, with a column for each slice."""
+    name, parameters = named(text)
+    found = [interval(each, name, level, **parameters) for each in _each_slice(view)]
+    numbers = [(i.value, *i.value.error_bounds, i.low, i.high) for i in found]
+    return np.array(numbers, np.float64).reshape(-1, 5).T
+
+
+def assuming(table: pa.Table, options: Options) -> pa.Table:
+    return table.replace_schema_metadata({"intervals_assume": assumption(options)})
 
 
 def _with_ends(name: str, value: Array, *ends: Array) -> dict[str, Array]:

@@ -9,9 +9,11 @@ import numpy as np
 
 from rocstream.errors import printable, quote
 from rocstream.gates import slice_name
+from rocstream.inference.clusters import TOO_FEW_CLUSTERS
 from rocstream.inference.paired import Paired
 from rocstream.metrics import measures
 from rocstream.metrics.estimate import Estimate, Interval
+from rocstream.metrics.queries import GroupEstimate
 from rocstream.metrics.view import View
 from rocstream.present import summary
 from rocstream.present.tables import comparison_table, differences, usual_columns
@@ -46,12 +48,16 @@ def count(value: float) -> str:
 
 def note(estimate: Estimate) -> str:
     low, high = estimate.error_bounds
+    if isinstance(estimate, GroupEstimate) and not estimate.reason:
+        return f"over {estimate.n_groups:,} groups; {estimate.n_left_out:,} left out"
     if estimate.reason or number(low) == number(high):
         return estimate.reason or ""
     return f"binning error: {number(low)} to {number(high)}"
 
 
 def span(interval: Interval) -> str:
+    if interval.reason and interval.reason.startswith(TOO_FEW_CLUSTERS):
+        return "too few clusters"
     return _span(interval.low, interval.high)
 
 
@@ -65,28 +71,34 @@ def change(row: Mapping[str, Any]) -> str:
         return "n/a"
     difference = "+" * (row["difference"] > 0) + number(row["difference"])
     if math.isnan(row["stderr"]):
-        return f"{difference} (no interval)"
+        return f"{difference} (no interval{f': {why}' if (why := row.get('reason')) else ''})"
     p_value = row.get("p_adjusted", row["p_value"])
     chance = "p < 0.0001" if p_value < 1e-4 else f"p = {p_value:.2g}"
     return f"{difference} (95% CI {_span(row['ci_low'], row['ci_high'])}, {chance})"
 
 
-def rows(view: View, names: Iterable[str] = measures.SUMMARY) -> list[Row]:
-    found = {name: measures.compute(view, name) for name in names}
-    return [
-        Row(
-            name,
-            measures.SUMMARY[name].title,
-            number(value),
-            "" if math.isnan(value) else number(measures.baseline(view, name)),
-            note(value),
-        )
-        for name, value in found.items()
-    ]
+def title(text: str) -> str:
+    """Of a measure, which may be written with its parameters."""
+    return measures.MEASURES[text].title if text in measures.MEASURES else text
 
 
-def overview(view: View) -> dict[str, str]:
-    """What was read and how, a line for each topic."""
+def rows(
+    view: View, names: Iterable[str] = measures.SUMMARY, more: Iterable[str] = ()
+) -> list[Row]:
+    """These measures, any within groups, and `more`, which may have parameters."""
+
+    def row(text: str) -> Row:
+        name, parameters = measures.named(text)
+        value = measures.compute(view, name, **parameters)
+        baseline = math.nan if parameters or math.isnan(value) else measures.baseline(view, name)
+        shown = "" if math.isnan(baseline) else number(baseline)
+        return Row(text, title(text), number(value), shown, note(value))
+
+    return list(map(row, dict.fromkeys([*measures.with_groups(names, view), *more])))
+
+
+def overview(view: View, *, intervals: bool = False) -> dict[str, str]:
+    """What was read and how, a line for each topic. `intervals` says that some will be shown."""
     facts, options = summary.facts(view), view.options
     files = f" from {facts['n_files']:,} file{'s' * (facts['n_files'] > 1)}" * (
         facts["n_files"] > 0
@@ -98,6 +110,8 @@ def overview(view: View) -> dict[str, str]:
     positives = (
         f"{facts['n_positive']:,}{share}, where {options.label} is {quote(facts['positive'])}"
     )
+    if options.total:
+        positives = f"{facts['n_positive']:,}{share}, as {options.label} out of {options.total}"
     low, high = summary.score_range(view)
     scores = options.score + (f", from {low:.6g} to {high:.6g}" if view.total else "")
     scores += ", as log-odds" * options.logits + ", lower is positive" * options.lower_is_positive
@@ -107,6 +121,16 @@ def overview(view: View) -> dict[str, str]:
         lines["Weights"] = " times ".join(filter(None, (options.weight, options.count)))
     if view.state.slices is not None:
         lines["Slices"] = f"{len(view.state.slices.keys):,}, by {', '.join(options.by)}"
+    if matches := view.state.matches:
+        lines["Ids"] = (
+            f"{matches.n_matched:,} matched, {matches.n_without_label:,} without a label, "
+            f"{matches.n_without_score:,} without a score"
+        )
+    if options.group:
+        n_groups = "merged" if facts["n_groups"] is None else f"{facts['n_groups']:,}"
+        lines["Groups"] = f"{n_groups}, by {options.group}"
+    if intervals or options.clustered_by:
+        lines["Intervals"] = f"assume {view.assumption}"
     return {topic: printable(text) for topic, text in lines.items()}
 
 
@@ -152,8 +176,11 @@ def plain_text(view: View) -> str:
 def comparison_text(paired: Paired) -> str:
     lines = [f"Comparison with {paired.baseline} on {paired.first.count('n_rows'):,} rows"]
     for row in differences(paired):
-        title = measures.SUMMARY[row["metric"]].title
-        lines.append(f"  {row['model']}: {title:<18}{number(row['value'])}  {change(row)}")
+        value = f"{title(row['metric']):<18}{number(row['value'])}"
+        lines.append(f"  {row['model']}: {value}  {change(row)}")
+    facts = overview(paired.first, intervals=True)
+    lines += [f"  Ids: {facts['Ids']}."] if "Ids" in facts else []
+    lines.append(f"  Intervals {facts['Intervals']}.")
     return "\n".join(map(printable, lines))
 
 

@@ -35,7 +35,9 @@ _DASK_IN_FLIGHT = 512
 
 
 class ExecutorRunner(Runner):
-    """Each task reads some of the files, on `threads` threads."""
+    """Each task reads some of the files, on `threads` threads. It cannot keep groups whole."""
+
+    shares_memory = False
 
     def __init__(
         self, local: Runner, request: Request, executor: Any, threads: int | None = None
@@ -49,7 +51,7 @@ class ExecutorRunner(Runner):
             )
         self._shares = list(_shares(source.files)) or [[]]
 
-    def run(self, work: Work[M]) -> M:
+    def run(self, work: Work[M], *, whole_groups: bool = False) -> M:
         job = packed((work, self._request, self.options, self._threads))
         tasks = [partial(_on_worker, job, files) for files in self._shares]
         console = Console(stderr=True)

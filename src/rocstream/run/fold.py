@@ -17,6 +17,15 @@ class Feed(NamedTuple):
     models: Sequence[int]  # places among the score columns
 
 
+class Shared(NamedTuple):
+    """Hands each thread's rows to one accumulator, whose owner takes its result."""
+
+    add: Callable[..., None]
+
+    def result(self) -> "Results":
+        return Results()
+
+
 class Results(tuple[Any, ...]):
     """One for each feed."""
 

@@ -1,6 +1,5 @@
 """The passes that evaluate a source's score columns, wherever they run."""
 
-import os
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
@@ -9,15 +8,18 @@ from typing import Any
 
 from rocstream.accumulate.accumulator import Accumulator
 from rocstream.accumulate.exact import ExactScores, spill_for
+from rocstream.accumulate.queries import QueryAccumulator
 from rocstream.errors import changed_between_passes
-from rocstream.inference.pairing import Lookups, PairAccumulator, Spreads
+from rocstream.inference.pairing import Grouping, Lookups, PairAccumulator, Pairing, Pairings
 from rocstream.metrics.view import View
 from rocstream.options import Options
-from rocstream.run.fold import Feed, Fold, Results
+from rocstream.run.fold import Feed, Fold, Results, Shared
 from rocstream.run.runner import Runner
 from rocstream.run.sharpen import misses, sharpened
 from rocstream.sources.request import Request
 from rocstream.state.histograms import Histograms
+from rocstream.state.spill_file import Folder
+from rocstream.state.state import State
 
 
 def first_pass(
@@ -25,11 +27,16 @@ def first_pass(
     request: Request,
     models: Sequence[Options],
     tolerance: float | None = None,
-    spill_dir: str | os.PathLike[str] | None = None,
+    spill_dir: Folder = None,
+    memory_limit: int | None = None,
 ) -> list[View]:
-    """A view of each score column, with its options."""
-    shares = [replace(o, memory_limit=o.memory_limit // len(models)) for o in models]
-    aim = tolerance if runner.options.default_bins else None
+    """A view of each score column, with its options. They share `memory_limit`, or their own."""
+    options = runner.options
+    n_keeping = len(models) * max(options.exact + bool(options.group), 1)
+    shares = [
+        replace(o, memory_limit=(memory_limit or o.memory_limit) // n_keeping) for o in models
+    ]
+    aim = tolerance if options.default_bins else None
     with ExitStack() as stack:
         exact = [
             ExactScores(stack.enter_context(closing(spill_for(o, spill_dir)))) if o.exact else None
@@ -39,15 +46,19 @@ def first_pass(
             Feed(partial(Accumulator, o, exact[i], None if o.exact else aim), [i])
             for i, o in enumerate(shares)
         ]
-        views, n_files = [], len(runner.source.files)
-        states = _fold(runner, request, feeds)
-        for state, scores, options in zip(states, exact, models, strict=True):
+        if options.group:
+            states = _with_queries(runner, request, feeds, shares[0], spill_dir)
+        else:
+            states = list(_fold(runner, request, feeds))
+        views, source = [], runner.source
+        known = {"labels": runner.labels, "n_files": len(source.files), "matches": runner.matches}
+        for state, scores, own in zip(states, exact, models, strict=True):
             state = state if scores is None else scores.completed(state)
-            view = View(replace(state, options=options, labels=runner.labels, n_files=n_files))
+            view = View(replace(state, options=own, **known))  # type: ignore[arg-type]
             if aim is not None and scores is not None:
                 view = _from_spill(view, scores, aim)
             elif aim is not None:
-                view = _narrowed(view, aim, runner.source.repeatable)
+                view = _narrowed(view, aim, source.repeatable)
             views.append(view)
     return views
 
@@ -61,18 +72,37 @@ def second_pass(
     return sharpened(views, tolerance, partial(_fold, runner, request))
 
 
-def pair_up(runner: Runner, request: Request, views: Sequence[View]) -> Spreads:
+def pair_up(runner: Runner, request: Request, views: Sequence[View]) -> dict[Grouping, Pairing]:
     feed = Feed(partial(PairAccumulator, Lookups(views)), range(len(views)))
-    spreads: Spreads = _fold(runner, request, [feed])[0]
-    if spreads.n_rows != views[0].sums[:2].sum():
+    pairings: Pairings = _fold(runner, request, [feed])[0]
+    if pairings.n_rows != views[0].sums[:2].sum():
         raise changed_between_passes()
-    return spreads
+    return pairings.by_grouping
 
 
-def _fold(runner: Runner, request: Request, feeds: Sequence[Feed]) -> Results:
-    results = runner.run(partial(Fold, runner.options, request.columns, feeds))
-    runner.source.confirm()
+def _fold(
+    runner: Runner, request: Request, feeds: Sequence[Feed], *, whole_groups: bool = False
+) -> Results:
+    work = partial(Fold, runner.options, request.columns, feeds)
+    results = runner.run(work, whole_groups=whole_groups)
+    runner.matches = runner.source.confirm()
     return results
+
+
+def _with_queries(
+    runner: Runner, request: Request, feeds: Sequence[Feed], options: Options, spill_dir: Folder
+) -> list[State]:
+    """Each feed's state, with the measures within its groups."""
+    start = partial(QueryAccumulator, options, spill_dir)
+    with ExitStack() as stack:
+        shared = [stack.enter_context(closing(start())) for _ in feeds if runner.shares_memory]
+        more = [
+            Feed(partial(Shared, shared[i].add) if shared else start, feed.models)
+            for i, feed in enumerate(feeds)
+        ]
+        results = _fold(runner, request, [*feeds, *more], whole_groups=True)
+        sums = [accumulator.result() for accumulator in shared] or results[len(feeds) :]
+    return [own.added_to(state) for own, state in zip(sums, results, strict=False)]
 
 
 def _narrowed(view: View, tolerance: float, repeatable: bool) -> View:

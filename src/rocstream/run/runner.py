@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from itertools import chain, islice
 from threading import Event, Lock
-from typing import Any, Protocol, TypeAlias, TypeVar
+from typing import Any, ClassVar, Protocol, TypeAlias, TypeVar
 
 from rocstream.columns.batch import Batch, Piece
 from rocstream.columns.classes import LabelReader
@@ -13,7 +13,7 @@ from rocstream.options import Options
 from rocstream.run.progress import progress_bar
 from rocstream.sources.source import Source
 from rocstream.state.labels import Labels
-from rocstream.state.state import M, merge_all
+from rocstream.state.state import M, Matches, merge_all
 from rocstream.threads import at_most, thread_count
 
 T_co = TypeVar("T_co", covariant=True)
@@ -38,8 +38,12 @@ class Runner:
     options: Options
     progress: bool | None = False
     labels: Labels = field(default_factory=Labels)  # those seen so far, which rows must agree with
+    matches: Matches = field(default_factory=Matches)  # in the last pass over a join
 
-    def run(self, work: Work[M]) -> M:
+    shares_memory: ClassVar[bool] = True  # whether consumers can be handed one and the same object
+
+    def run(self, work: Work[M], *, whole_groups: bool = False) -> M:
+        """With `whole_groups`, an engine brings all rows of a user's group to one consumer."""
         reader = LabelReader(self.options, self.labels)
         result = merge_all(self._on_threads(lambda: work(reader)))
         self.labels = reader.seen

@@ -1,20 +1,23 @@
 """Folds each partition of a Spark DataFrame on its executor, and merges the results there too."""
 
 from collections.abc import Callable, Iterable, Iterator
-from functools import partial
+from functools import partial, reduce
 from itertools import chain
+from operator import getitem
 from typing import Any, TypeAlias
 
 import pyarrow as pa
 from pyspark import TaskContext
+from pyspark.sql.functions import coalesce
 
 from rocstream.columns.batch import BATCH_ROWS, Piece, RowLocation, gathered
 from rocstream.columns.classes import LabelReader
 from rocstream.errors import CellError, InputError
 from rocstream.options import Options
-from rocstream.run.remote import outcome_of, received
+from rocstream.run.remote import outcome_of, packed, received, unpacked
 from rocstream.run.runner import Runner, Work
 from rocstream.sources.frames import Table
+from rocstream.sources.names import find
 from rocstream.sources.request import Request
 from rocstream.sources.source import Source
 from rocstream.state.labels import Labels
@@ -28,29 +31,55 @@ _OUTCOME = "origin string, outcome binary"
 class SparkRunner(Runner):
     """The driver receives one row a pass, whatever the partitions."""
 
-    def __init__(self, frame: Any, request: Request, options: Options) -> None:
-        if not hasattr(type(frame), "mapInArrow") or frame.isStreaming:
-            raise InputError(
-                "Of Spark's objects, only a DataFrame that is not streaming can be evaluated. Call "
-                "to_spark() on a pandas-on-Spark frame, and evaluate a stream in foreachBatch."
-            )
-        super().__init__(Source(lambda _: (), repeatable=True), options)  # no row comes here
-        self._request = request
-        self._names = list(request.select(frame.columns, "the Spark DataFrame"))
-        self._frame = frame.select(*(f"`{name.replace('`', '``')}`" for name in self._names)).toDF(
-            *(f"c{i}" for i in range(len(self._names)))  # mapInArrow trips on a dot in a name
-        )
+    shares_memory = False
 
-    def run(self, work: Work[M]) -> M:
+    def __init__(self, frame: Any, request: Request, options: Options) -> None:
+        super().__init__(Source(lambda _: (), repeatable=True), options)  # no row comes here
+        self._request, (self._frame, self._names) = request, _selected(frame, request)
+
+    def run(self, work: Work[M], *, whole_groups: bool = False) -> M:
         fold = partial(_fold, work, self._names, self._request, self.options)
         rows = (
-            self._frame.mapInArrow(partial(_outcome, fold), _OUTCOME)
+            (self._by_group() if whole_groups else self._frame)
+            .mapInArrow(partial(_outcome, fold), _OUTCOME)
             .repartition(1)  # unlike coalesce, it leaves the folding parallel
             .mapInArrow(partial(_outcome, partial(_merge, self.options)), _OUTCOME)
             .collect()
         )
         result, self.labels = received(bytes(rows[0].outcome)) if rows else (None, Labels())
         return work(LabelReader(self.options)).result() if result is None else result
+
+    def _by_group(self) -> Any:
+        if not isinstance(group := self._request.columns["group"], str):
+            raise InputError("Spark shuffles by group, so add it as a column and pass its name.")
+        name, rest = find(group, self._names, "the Spark DataFrame", "group")
+        ids = self._frame[f"c{self._names.index(name)}"]
+        ids = reduce(getitem, rest.split(".") if rest else (), ids).cast("string")
+        # Texts such as "7" and "7.0" are one id.
+        return self._frame.repartition(coalesce(ids.try_cast("double").cast("string"), ids))
+
+
+def through_the_driver(frame: Any, request: Request) -> Iterator[pa.RecordBatch]:
+    """The wanted columns as a stream, a partition at a time, for joining them here."""
+    frame, names = _selected(frame, request)
+    for row in frame.mapInArrow(_as_bytes, "rows binary").toLocalIterator():
+        yield unpacked(bytes(row.rows)).rename_columns(names)
+
+
+def _as_bytes(batches: Batches) -> Batches:
+    return (pa.record_batch({"rows": [packed(batch)]}) for batch in batches)
+
+
+def _selected(frame: Any, request: Request) -> tuple[Any, list[str]]:
+    """The wanted columns under plain names, since mapInArrow trips on a dot, and their own."""
+    if not hasattr(type(frame), "mapInArrow") or frame.isStreaming:
+        raise InputError(
+            "Of Spark's objects, only a DataFrame that is not streaming can be evaluated. Call "
+            "to_spark() on a pandas-on-Spark frame, and evaluate a stream in foreachBatch."
+        )
+    names = list(request.select(frame.columns, "the Spark DataFrame"))
+    wanted = frame.select(*(f"`{name.replace('`', '``')}`" for name in names))
+    return wanted.toDF(*(f"c{i}" for i in range(len(names)))), names
 
 
 def _outcome(task: Callable[[Batches], tuple[Any, Labels]], batches: Batches) -> Batches:

@@ -21,14 +21,17 @@ Partition = Mapping[str, pa.Array]
 NO_PARTITION: Partition = {}
 # The uses of a column that no role or condition names.
 EXPRESSION, ROW_COUNT = "an expression", "the row count"
+# The start of a role that holds whether each row passes a filter, and leaves none out.
+PASSES = "filter:"
+NUMERIC_USES = {"score", "weight", "count", "total"}
 
 
 @dataclass(eq=False)
 class Request:
     """Column names, expressions or conditions by role, and the filters that rows must pass.
 
-    A role may carry a suffix, as in "score:new". Scores, weights and counts are numbers, and
-    labels and slice keys have few distinct values. Any other role comes as the source has it.
+    A role may carry a suffix, as in "score:new". `NUMERIC_USES` are numbers, and labels and
+    slice keys have few distinct values. Any other role comes as the source has it.
     """
 
     columns: dict[str, Any]
@@ -136,8 +139,8 @@ class _Plan:
         self._filters = [_formula(part, schema, origin, loose) for part in request.filters]
         self._columns: dict[str, Formula | TextCondition | tuple[str, ...]] = {}
         for role, column in request.columns.items():
-            if isinstance(column, Condition):
-                self._columns[role] = column.bound(schema, origin)
+            if isinstance(column, Condition) or role.startswith(PASSES):
+                self._columns[role] = _formula(column, schema, origin, loose)
                 continue
             if isinstance(column, str):
                 path = naming.find_path(column, schema, origin, role.partition(":")[0])
@@ -173,12 +176,16 @@ def _repeated(value: pa.Array, n_rows: int) -> pa.Array:
     return pa.DictionaryArray.from_arrays(wrap(np.zeros(n_rows, np.int32)), value, safe=False)
 
 
+def checked_mask(mask: pa.Array) -> pa.Array:
+    if not pa.types.is_boolean(mask.type):
+        raise InputError(f"filter must be true or false for each row, but it gives {mask.type}.")
+    return mask
+
+
 def _filtered(
     batch: pa.RecordBatch, mask: pa.Array, location: RowLocation
 ) -> tuple[pa.RecordBatch, RowLocation]:
-    if not pa.types.is_boolean(mask.type):
-        raise InputError(f"filter must be true or false for each row, but it gives {mask.type}.")
-    if mask.true_count == len(mask):
+    if checked_mask(mask).true_count == len(mask):
         return batch, location
     columns = [filterable(column) for column in batch.columns]
     kept = pa.RecordBatch.from_arrays(columns, batch.schema.names).filter(mask)

@@ -14,8 +14,9 @@ from rocstream.sources import frames
 from rocstream.sources.files import File, check_unchanged, list_files
 from rocstream.sources.formats import ARROW, CSV, PARQUET, Format, by_start
 from rocstream.sources.formats.blocks import open_bytes
-from rocstream.sources.joined import joined
 from rocstream.sources.request import Request
+from rocstream.sources.small_files import joined
+from rocstream.state.state import Matches
 
 _PATH = (str, os.PathLike)
 STANDARD_INPUT = "-"
@@ -34,10 +35,19 @@ class Source:
     files: Sequence[File] = ()
     n_rows: int | None = None  # known for a table
     listed: Callable[[], Sequence[File]] = tuple  # lists its files anew
+    # For a join: after a pass, it checks the ids and says what became of them.
+    matched: Callable[[], Matches] | None = None
 
-    def confirm(self) -> None:
+    def batches(self) -> Iterator[Batch]:
+        """All of them in order, for one thread."""
+        return (batch for piece in self.pieces(1) for batch in piece)
+
+    def confirm(self) -> Matches:
         """After a pass: refuse a blend of what a file held before and after a write."""
+        if self.matched is not None:
+            return self.matched()
         check_unchanged(self.files, self.listed)
+        return Matches()
 
     @property
     def size(self) -> int | None:

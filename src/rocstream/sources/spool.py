@@ -1,39 +1,30 @@
 """Makes a source that can be read only once repeatable, by way of a temporary file."""
 
-import os
-import tempfile
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import replace
 
 from rocstream.columns.batch import Batch, Piece
-from rocstream.errors import spill_errors
 from rocstream.sources.source import Source
+from rocstream.state.spill_file import Folder, SpillFile
 
 
 class Spool:
     """Read `source` first, and `replay` as often as needed. Close it to free the file."""
 
-    def __init__(self, source: Source, folder: str | os.PathLike[str] | None) -> None:
-        self._once, self._folder, self._sizes = source, folder, list[int]()
+    def __init__(self, source: Source, folder: Folder) -> None:
+        self._once, self._file, self._spans = source, SpillFile(folder), list[tuple[int, int]]()
         self.source = replace(source, pieces=lambda _: [self._recorded()])
         self.replay = Source(lambda _: self._replayed(), repeatable=True)
-        with spill_errors(folder):
-            self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
 
     def close(self) -> None:
-        with suppress(OSError):  # a full disk has been reported already
-            self._file.close()
+        self._file.close()
 
     def _recorded(self) -> Iterator[Batch]:
-        for piece in self._once.pieces(1):
-            for batch in piece:
-                yield batch  # first, so that only checked batches are written
-                with spill_errors(self._folder):
-                    self._sizes.append(self._file.write(batch.to_bytes()))
-                    self._file.flush()
+        for batch in self._once.batches():
+            yield batch  # first, so that only checked batches are written
+            data = batch.to_bytes()
+            self._spans.append((self._file.append(data), len(data)))
 
     def _replayed(self) -> Iterator[Piece]:
-        self._file.seek(0)
-        for size in self._sizes:
-            yield [Batch.from_bytes(self._file.read(size), "the stream")]
+        for span in self._spans:
+            yield [Batch.from_bytes(self._file.read(*span), "the stream")]

@@ -9,6 +9,7 @@ from rocstream.forks import cached_property
 from rocstream.kernels.jit import Array
 from rocstream.kernels.layout import KEY, STRATA, STRATUM_WIDTH
 from rocstream.options import Options
+from rocstream.state.buckets import Buckets
 from rocstream.state.histograms import Histograms, take_rows
 
 NO_SCORES = (np.inf, -np.inf)
@@ -28,6 +29,10 @@ class Groups:
     exact_areas: tuple[float, float] | None = None  # a lone group's AUC and AP, found by a sort
     # For the groups that needed them, finer bins of the same rows. A merge drops them.
     sharper: Histograms | None = None
+    buckets: Buckets | None = None  # with clusters, the same rows again
+    # A bucket's sums over users' groups, as in kernels.layout. They add up only where no such
+    # group has rows on both sides, so whoever cannot know that drops them first.
+    queries: Array | None = None
 
     @classmethod
     def empty(cls, n: int, options: Options) -> "Groups":
@@ -68,6 +73,8 @@ class Groups:
             take_rows(self.extents, groups, NO_SCORES),
             self.histograms.take(groups),
             sharper=self.sharper and self.sharper.take(groups),
+            buckets=self.buckets and self.buckets.take(groups),
+            queries=None if self.queries is None else take_rows(self.queries, groups, 0),
         )
 
     def merged(self, other: "Groups", max_bins: int) -> "Groups":
@@ -77,7 +84,24 @@ class Groups:
         with np.errstate(invalid="ignore", over="ignore"):  # scores may be infinite
             sums = self.sums + other.sums
         histograms = self.histograms.merged(other.histograms, max_bins)
-        return Groups(sums, np.column_stack([lows, highs]), histograms)
+        buckets = self.buckets or other.buckets
+        if self.buckets and other.buckets:
+            buckets = self.buckets.merged(other.buckets, len(self))
+        known = self.queries is not None and other.queries is not None
+        queries = np.add(self.queries, other.queries) if known else None  # type: ignore[arg-type]
+        extents = np.column_stack([lows, highs])
+        return Groups(sums, extents, histograms, buckets=buckets, queries=queries)
+
+    @property
+    def bucket_queries(self) -> Array | None:
+        return None if self.buckets is None else self.buckets.groups.queries
+
+    def with_queries(self, queries: Array | None) -> "Groups":
+        """With these sums for its buckets, in place of any that they have."""
+        if self.buckets is None:
+            return self
+        groups = replace(self.buckets.groups, queries=queries)
+        return replace(self, buckets=replace(self.buckets, groups=groups))
 
     def with_sharper(self, found: dict[int, tuple[Array, Array]]) -> "Groups":
         """With these groups' bins and edges off the grid, and the other groups' as they were."""

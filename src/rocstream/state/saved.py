@@ -1,18 +1,20 @@
 """A state as a document to save, and back. The names here are part of the format."""
 
+from dataclasses import astuple
 from typing import Any
 
 import numpy as np
 
 from rocstream.kernels.jit import Array
-from rocstream.kernels.layout import PLAIN_WIDTH, WEIGHTED_WIDTH
-from rocstream.options import Label, Options
+from rocstream.kernels.layout import PLAIN_WIDTH, QUERY_WIDTH, WEIGHTED_WIDTH
+from rocstream.options import MAX_BINS, Label, Options
+from rocstream.state.buckets import FEW_BUCKETS, N_BUCKETS, Buckets, bucket_options
 from rocstream.state.file import Document, pack, unpack
 from rocstream.state.groups import Groups, zero_sums
 from rocstream.state.histograms import Histograms
 from rocstream.state.labels import Labels
 from rocstream.state.slices import Slices
-from rocstream.state.state import State
+from rocstream.state.state import Matches, State
 
 
 def to_bytes(state: State) -> bytes:
@@ -30,6 +32,7 @@ def document_of(state: State) -> Document:
         "float_type": state.float_type,
         "weighted": state.weighted,
         "n_files": state.n_files,
+        "matches": astuple(state.matches),
         "overall": _document_of(state.overall),
         "slice_keys": state.slices and state.slices.keys,
         "slices": state.slices and _document_of(state.slices.groups),
@@ -50,7 +53,8 @@ def state_from(saved: Document) -> State:
     _require(float_type in (None, "bfloat16", "float16", "float32", "float64"))
     _require(type(weighted) is bool and type(n_files) is int)
     _require(all(isinstance(label, Label | None) for label in saved["labels"]))
-    return State(options, overall, slices, Labels(*saved["labels"]), float_type, weighted, n_files)
+    labels, matches = Labels(*saved["labels"]), Matches(*map(int, saved.get("matches", ())))
+    return State(options, overall, slices, labels, float_type, weighted, n_files, matches)
 
 
 def _require(holds: object) -> None:
@@ -59,12 +63,13 @@ def _require(holds: object) -> None:
 
 
 def _document_of(groups: Groups) -> Document:
-    known = {"sums": groups.sums, "extents": groups.extents, "exact_areas": groups.exact_areas}
-    return (
-        known
-        | _stacked(groups.histograms)
-        | {"sharper": groups.sharper and _stacked(groups.sharper)}
-    )
+    known: Document = {name: getattr(groups, name) for name in ("sums", "extents", "exact_areas")}
+    known |= {"sharper": groups.sharper and _stacked(groups.sharper), "queries": groups.queries}
+    if buckets := groups.buckets:
+        known["buckets"] = _document_of(buckets.groups) | {
+            name: getattr(buckets, name) for name in ("ids", "width", "max_bins")
+        }
+    return known | _stacked(groups.histograms)
 
 
 def _groups(saved: Document, options: Options, n: int) -> Groups:
@@ -72,7 +77,22 @@ def _groups(saved: Document, options: Options, n: int) -> Groups:
     _require(sums.shape == (n, zero_sums(0, options).shape[1]) and extents.shape == (n, 2))
     sharper = _histograms(saved["sharper"], n) if saved.get("sharper") else None
     areas = None if areas is None else (float(areas[0]), float(areas[1]))
-    return Groups(sums, extents, _histograms(saved, n), areas, sharper)
+    buckets = _buckets(saved["buckets"], options, n) if "buckets" in saved else None
+    queries = saved.get("queries")
+    _require(queries is None or queries.shape == (n, QUERY_WIDTH))
+    return Groups(sums, extents, _histograms(saved, n), areas, sharper, buckets, queries)
+
+
+def _buckets(saved: Document, options: Options, n_owners: int) -> Buckets:
+    ids, width, max_bins = saved["ids"], saved["width"], saved["max_bins"]
+    _require(width in (N_BUCKETS, FEW_BUCKETS) and ids.ndim == 1 and 2 <= max_bins <= MAX_BINS)
+    _require((np.diff(ids, prepend=-1, append=n_owners * N_BUCKETS) >= 1).all())
+    return Buckets(
+        ids.astype(np.int64),
+        _groups(saved, bucket_options(options), len(ids)),
+        int(width),
+        int(max_bins),
+    )
 
 
 def _stacked(histograms: Histograms) -> dict[str, Any]:

@@ -1,20 +1,36 @@
 """The state of an evaluation, and how states merge."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import astuple, dataclass, field, replace
+from operator import add
 from typing import Protocol, Self, TypeVar
 
 import numpy as np
 
 from rocstream.errors import InputError
 from rocstream.forks import cached_property
-from rocstream.kernels.layout import N_CLASSES
+from rocstream.kernels.layout import N_CLASSES, N_QUERIES
 from rocstream.options import Options, mismatch
 from rocstream.state.floats import widest
 from rocstream.state.groups import Groups
 from rocstream.state.histograms import UNLIMITED
 from rocstream.state.labels import Labels
 from rocstream.state.slices import SliceKey, Slices
+
+
+@dataclass(frozen=True)
+class Matches:
+    """What became of the ids of sources that were joined."""
+
+    n_matched: int = 0
+    n_without_label: int = 0  # scored by every model, and then dropped or taken as negative
+    n_without_score: int = 0  # dropped
+
+    def __bool__(self) -> bool:
+        return any(astuple(self))
+
+    def __add__(self, other: "Matches") -> "Matches":
+        return Matches(*map(add, vars(self).values(), vars(other).values()))
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +44,7 @@ class State:
     float_type: str | None = None
     weighted: bool = False
     n_files: int = 0
+    matches: Matches = field(default_factory=Matches)
 
     @classmethod
     def empty(cls, options: Options) -> "State":
@@ -65,15 +82,20 @@ class State:
         assert self.slices is not None
         keys = self.keys_by(columns)
         limit = _bin_limit(self.options, self.options.max_slice_bins, self.slices.groups)
-        slices = Slices.arrange(keys, self.slices.groups, limit)
+        groups = self.slices.groups
+        if len(set(keys)) < len(keys) and _n_queries(groups) != _n_queries(self.overall):
+            groups = groups.with_queries(None)  # some lie in several slices
+        slices = Slices.arrange(keys, groups, limit)
         return replace(self, options=replace(self.options, by=columns), slices=slices)
 
     def ordinary(self) -> "State":
         """Without any sharper bins."""
-        overall, slices = replace(self.overall, sharper=None), self.slices
-        if slices is not None:
-            slices = replace(slices, groups=replace(slices.groups, sharper=None))
-        return replace(self, overall=overall, slices=slices)
+        return self.with_groups(lambda groups: replace(groups, sharper=None))
+
+    def with_groups(self, change: Callable[[Groups], Groups]) -> "State":
+        """With one change made to all rows and to the slices."""
+        slices = self.slices and replace(self.slices, groups=change(self.slices.groups))
+        return replace(self, overall=change(self.overall), slices=slices)
 
     def merged(self, other: "State") -> "State":
         options = self.options.merged(other.options)
@@ -91,7 +113,7 @@ class State:
         if self.is_empty or other.is_empty:  # what was known beyond the bins still holds
             only = other if self.is_empty else self
             overall = replace(only.overall, source=overall.histograms)
-        return State(
+        merged = State(
             options,
             overall,
             slices,
@@ -99,7 +121,11 @@ class State:
             widest(self.float_type, other.float_type),
             self.weighted or other.weighted,
             self.n_files + other.n_files,
+            self.matches + other.matches,
         )
+        if options.group and not (self.is_empty or other.is_empty):
+            return merged.with_groups(lambda groups: groups.with_queries(None))
+        return merged
 
 
 class Mergeable(Protocol):
@@ -127,3 +153,8 @@ def _bin_limit(options: Options, max_bins: int, *groups: Groups) -> int:
     """Exact states stay exact, unless one of them has had to give up its distinct scores."""
     whole = options.exact and not any(group.histograms.grains.any() for group in groups)
     return UNLIMITED if whole else max_bins
+
+
+def _n_queries(groups: Groups) -> float | None:
+    queries = groups.bucket_queries
+    return None if queries is None else queries[:, N_QUERIES].sum()

@@ -11,6 +11,7 @@ import numpy as np
 
 from rocstream.inference.drift import PSI_GROUPS, PSI_SMOOTHING
 from rocstream.kernels.jit import Array
+from rocstream.monitor.alerts import design_effects as effects
 from rocstream.monitor.alerts import tallies as t
 from rocstream.monitor.alerts.rules import FEWEST_OF_A_CLASS
 
@@ -38,6 +39,7 @@ class DefaultRule:
     name: str
     limit: float
     change: Callable[[Array, Array], Change]  # from tallies, and the reference's
+    design_effect: Callable[[Array], Array]
     # With {now}, {then}, {moved}, {means}, {where}, {since} and {hours}.
     words: str
     causes: tuple[str, ...] = ()  # rules whose faults would make this one fail too
@@ -46,6 +48,11 @@ class DefaultRule:
     applies: Callable[[t.Baseline], bool] = lambda _: True
     # No hour of the day excuses more than this, or a fault that came daily would pass for a custom.
     most_seasonal: float = math.inf
+
+    def measured(self, now: Array, then: Array, baseline: t.Baseline) -> Change:
+        if baseline.is_clustered:
+            now, then = (effects.widened(x, self.design_effect(x), TO_FAIL) for x in (now, then))
+        return self.change(now, then)
 
 
 def count_change(count: Array, least: Array, most: Array, stderr: Array | float = 0.0) -> Change:
@@ -168,6 +175,7 @@ _PSI = DefaultRule(
     "psi",
     math.sqrt(0.1),
     _psi,
+    effects.of_scores,
     "Scores{where} have drifted since {since}: PSI is {now:.2f} over {hours}, and their mean has "
     "gone {means}.",
 )
@@ -175,6 +183,7 @@ _ROC_AUC = DefaultRule(
     "roc_auc",
     0.03,
     _roc_auc,
+    effects.of_auc,
     "ROC AUC{where} has fallen from {then:.2f} to {now:.2f} in the {hours} since {since}.",
     upset_by="psi",  # shifted scores rank as well as ever, but not beside unshifted ones
     most_seasonal=0.1,
@@ -184,6 +193,7 @@ RULES_ON_LABELS = [
         "prevalence",
         math.log(1.5),
         _prevalence,
+        effects.of_prevalence,
         "The share of positive labels{where} has fallen from {then:.3g} to {now:.3g} since {since}."
         " Check that labels still come, and match their rows.",
         causes=("labels",),
@@ -193,6 +203,7 @@ RULES_ON_LABELS = [
         "normalized_entropy",
         0.1,
         _entropy,
+        lambda tally: effects.entropy_variance(tally) / _Labelled(tally).entropy()[1],
         "Scores{where} have been worse as probabilities since {since}: normalised entropy has "
         "risen from {then:.2f} to {now:.2f}.",
         causes=("labels", "psi", "prevalence", "roc_auc"),
@@ -211,6 +222,7 @@ def rules_on_scores(thresholds: tuple[float, ...]) -> list[DefaultRule]:
             f"flag_rate(threshold={threshold})",
             math.log(1.5),
             partial(_flag_rate, place),
+            partial(effects.of_flags, place),
             f"The flag rate at {threshold:g}{words}",
             causes=tuple(rule.name for rule in rules),
             shadowed_by=(_PSI,),

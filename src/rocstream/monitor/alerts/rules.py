@@ -35,6 +35,8 @@ def parse_rules(texts: Iterable[str], settings: Settings) -> list[Rule]:
     for rule in parsed:
         name = quote(rule.text)
         choose("metric", rule.metric, [*_OWN, *measures.MEASURES, *ROW_COUNTS])
+        if rule.metric in measures.WITHIN_GROUPS:
+            raise InputError(f"The rule {name} needs groups, which a monitor does not have.")
         if rule.min_positives is not None and not settings.options.by:
             raise gates.needs_slices(rule)
         if rule.over and (rule.metric == MISSING or pooled_over(rule) % settings.window):

@@ -52,7 +52,7 @@ class Seasons:
         pools, then = self.pools, self.pools.baseline.tally
 
         def change(lasts: Array, lengths: Array | int) -> Change:
-            return rule.change(pools(lasts, lengths), then)
+            return rule.measured(pools(lasts, lengths), then, pools.baseline)
 
         def words(last: int, length: int, group: int) -> str:
             tallies = then[group], pools(np.array(last), length)[group]
@@ -64,7 +64,8 @@ class Seasons:
             # A cause that is likely to fail gets the time to, and so to name the fault.
             most = np.zeros(judged[0].failed.shape)
             for length, each in zip(pools.lengths, judged, strict=True):
-                moved = cause.change(pools(pools.judged, length), then).size / cause.limit
+                now = pools(pools.judged, length)
+                moved = cause.measured(now, then, pools.baseline).size / cause.limit
                 most = np.fmax(most, moved)
                 each.failed[(most > 2) | ((moved > 1) & (length < pools.day))] = False
         return self._evidence(judged, rule.limit, change, words)

@@ -17,6 +17,7 @@ from rocstream.metrics.view import View
 from rocstream.monitor.reference import Reference
 from rocstream.monitor.window import Window, slice_bins, window_bins
 from rocstream.options import Options
+from rocstream.state.buckets import FEW_BUCKETS, N_BUCKETS, Buckets, ranges
 from rocstream.state.groups import Groups
 from rocstream.state.slices import SliceKey, key_identity
 from rocstream.state.state import State
@@ -26,7 +27,7 @@ MOST_SLICES = 100
 _TAIL = np.array([0.0001, 0.0003, 0.001, 0.002, 0.005, 0.01, 0.02, 0.03])
 _QUANTILES = np.concatenate([_TAIL[2::3], np.arange(1, 20) / 20, 1 - _TAIL[::-1]])
 _N_CELLS = len(_QUANTILES) + 1
-_DECILE_STARTS = np.concatenate([[0], 1 + _QUANTILES.searchsorted(np.arange(1, 10) / 10 - 1e-9)])
+DECILE_STARTS = np.concatenate([[0], 1 + _QUANTILES.searchsorted(np.arange(1, 10) / 10 - 1e-9)])
 
 # The columns of a tally. FILLED counts the steps of time that have rows.
 VOLUME, FILLED, WEIGHT, SQUARES, SCORE_SUM = range(5)
@@ -34,9 +35,22 @@ DECILES = slice(5, 15)
 # Of labelled rows: each class's squared weights, and the log-loss. Then, by squared weight, each
 # class's log-loss and the squared log-loss.
 CLASS_SQUARES, LOSS, CLASS_LOSS, LOSS_SQUARES = slice(15, 17), 17, slice(18, 20), 20
+SQUARED = [
+    SQUARES,
+    *np.r_[CLASS_SQUARES, CLASS_LOSS],
+    LOSS_SQUARES,
+]  # all that go by squared weight
 NEGATIVES, POSITIVES = slice(21, 21 + _N_CELLS), slice(21 + _N_CELLS, 21 + 2 * _N_CELLS)
 # For each threshold: the flagged weight, and the weight for which that is known.
 FLAGS = POSITIVES.stop
+# With clusters, the tally ends in blocks with a column for each bucket. From the last backward:
+# the weight, and its sum of cell numbers; of labelled rows each class's weight, each one's sum of
+# cell numbers, and the log-loss; and the weight that each threshold flags.
+BY_WEIGHT, BY_CELL, BY_CLASS, BY_CLASS_CELL, BY_LOSS, BY_FLAG = 0, 1, 2, 4, 6, 7
+
+
+def by_bucket(block: int) -> slice:
+    return slice(-(block + 1) * FEW_BUCKETS, -block * FEW_BUCKETS or None)
 
 
 class Baseline:
@@ -58,7 +72,9 @@ class Baseline:
             options.declared_thresholds or thresholds.shown_thresholds(reference.scores.view)
         )
         self.has_losses = not reference.scores.view.not_probabilities
-        self.tally = np.zeros((len(self.keys), FLAGS + 2 * len(options.thresholds)))
+        self.is_clustered, n_flags = bool(options.cluster), len(options.thresholds)
+        width = FLAGS + 2 * n_flags + self.is_clustered * FEW_BUCKETS * (BY_FLAG + n_flags)
+        self.tally = np.zeros((len(self.keys), width))
         for place, part in enumerate(parts):
             for state in part.window:
                 labelled = state is part.window.labelled
@@ -102,7 +118,7 @@ class Baseline:
             np.bincount(rows * _N_CELLS + cells, mass, len(own) * _N_CELLS).reshape(-1, _N_CELLS)
             for mass in np.concatenate([histogram.masses for histogram in histograms]).T
         )
-        added[:, DECILES] = np.add.reduceat(negatives + positives, _DECILE_STARTS, axis=1)
+        added[:, DECILES] = np.add.reduceat(negatives + positives, DECILE_STARTS, axis=1)
         if labelled:
             added[:, NEGATIVES], added[:, POSITIVES] = negatives, positives
             added[:, CLASS_SQUARES] = grouped.squares.T[own]
@@ -116,8 +132,34 @@ class Baseline:
             ]
             added[:, LOSS] = groups.sums[own, layout.LOG_LOSS_SUM]
             added[:, CLASS_LOSS], added[:, LOSS_SQUARES] = np.transpose(sums[:2]), sums[2] + sums[3]
+        if self.is_clustered and groups.buckets is not None:
+            buckets = groups.buckets.take(np.array(own))
+            self._add_buckets(added, buckets, list(places.values()), labelled=labelled)
         # One infinite score must not spoil the running sums of all later windows.
         np.add.at(tally, list(places.values()), np.nan_to_num(added, posinf=0, neginf=0))
+
+    def _add_buckets(
+        self, added: Array, buckets: Buckets, places: list[int], *, labelled: bool
+    ) -> None:
+        groups, (rows, columns) = buckets.groups, np.divmod(buckets.ids, N_BUCKETS)
+        histograms, sizes = groups.histograms, groups.histograms.sizes
+        owners = np.arange(len(groups)).repeat(sizes)  # of each bin
+        bins = histograms.bins[ranges(histograms.spans[:, 0], sizes)]
+        scores = _bin_middles(bins, histograms.grains[owners], groups.extents[owners].T)
+        runs = np.split(scores, rows[owners].searchsorted(np.arange(1, len(places))))
+        each = zip(places, runs, strict=True)
+        cells = np.concatenate([self._cuts[place].searchsorted(m, "right") for place, m in each])
+        masses = bins[:, layout.MASS : layout.SQUARES].T
+        by_bin = {BY_WEIGHT: (mass := masses.sum(axis=0)), BY_CELL: mass * cells}
+        for i, threshold in enumerate(self._options.thresholds):
+            by_bin[BY_FLAG + i] = mass * (scores >= threshold * self._options.sign)
+        for side in range(2 * labelled):
+            by_bin |= {BY_CLASS + side: masses[side], BY_CLASS_CELL + side: masses[side] * cells}
+        sums = {block: np.bincount(owners, x, len(groups)) for block, x in by_bin.items()}
+        if labelled and self.has_losses:
+            sums[BY_LOSS] = groups.sums[:, layout.LOG_LOSS_SUM]
+        for block, x in sums.items():
+            np.add.at(added[:, by_bucket(block)], (rows, columns % FEW_BUCKETS), x)
 
     def _flagged(
         self, state: State, groups: Groups, own: list[int]
@@ -142,12 +184,20 @@ def _middles(state: State, groups: Groups, group: int) -> Array:
     bins, grain = groups.histograms[group], int(groups.histograms.spans[group, 2])
     if state.options.edges and groups is state.overall:
         return middles(View(state))[::-1]
-    if not grain:
-        return bins[:, layout.SCORE]
-    keys = np.ascontiguousarray(bins.view(np.int64)[:, layout.KEY])
-    low, high = bin_edges(keys, grain).clip(*groups.extents[group])
+    return _bin_middles(bins, np.full(len(bins), grain), groups.extents[group])
+
+
+def _bin_middles(bins: Array, grains: Array, extents: Array) -> Array:
+    scores = bins[:, layout.SCORE]
+    if not (mixed := np.isnan(scores)).any():
+        return scores
+    edges = np.zeros((2, len(bins)))
+    for grain in np.flatnonzero(np.bincount(grains[mixed])).tolist():
+        own = grains == grain
+        edges[:, own] = bin_edges(bins.view(np.int64)[own, layout.KEY], grain)
+    low, high = edges.clip(*extents)
     with np.errstate(invalid="ignore"):
-        return np.where(np.isnan(bins[:, layout.SCORE]), low / 2 + high / 2, bins[:, layout.SCORE])
+        return np.where(mixed, low / 2 + high / 2, scores)
 
 
 def _cuts(state: State, most_bins: int) -> Array:

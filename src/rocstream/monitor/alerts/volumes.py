@@ -6,8 +6,9 @@ import numpy as np
 
 from rocstream.kernels.jit import Array
 from rocstream.monitor.alerts.changes import Change, count_change
+from rocstream.monitor.alerts.design_effects import volume_stderr
 from rocstream.monitor.alerts.pools import WEEKS, Pools, median
-from rocstream.monitor.alerts.tallies import VOLUME
+from rocstream.monitor.alerts.tallies import BY_WEIGHT, VOLUME, by_bucket
 from rocstream.monitor.calendar import DAY, HOUR
 
 RULE, LIMIT = "volume", float(np.log(2))
@@ -40,7 +41,12 @@ class Volumes:
         usual = np.where(n_weeks == 0, 2 * least, np.where(count < least, least, most))
         due = pools.nearly_over(lasts) <= self.complete_until
         known = (due & (lasts + 1 >= lengths))[:, None] & (count + least > 0)
-        return count_change(count, np.where(known, least, np.nan), most)._replace(then=usual)
+        stderr: Array | float = 0.0
+        if pools.baseline.is_clustered:
+            stderr = volume_stderr(pools(lasts, lengths, by_bucket(BY_WEIGHT)), count)
+        return count_change(count, np.where(known, least, np.nan), most, stderr)._replace(
+            then=usual
+        )
 
     def _earlier(self, lasts: Array, lengths: Array | int, lag: int) -> Array:
         """The least and the most, as clocks change and busy hours come early or late."""

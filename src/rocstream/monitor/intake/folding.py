@@ -21,6 +21,7 @@ from rocstream.state.state import State
 _LONG_RUN = 1 << 15
 _MOST_OPEN = 8
 _MOST_WINDOWS = 1_000_000
+_WITH_BUCKETS = 5  # times the bins
 
 
 class WindowAccumulator:
@@ -34,9 +35,8 @@ class WindowAccumulator:
     @property
     def most_bins(self) -> int:
         """A bound on what its result would hold."""
-        return min(
-            self._n_rows * (1 + bool(self._options.by)), len(self._starts) * self._bins_a_window
-        )
+        most = self._n_rows * (1 + bool(self._options.by)), len(self._starts) * self._bins_a_window
+        return min(most) * (_WITH_BUCKETS if self._options.cluster else 1)
 
     def add(self, scored: Scored) -> None:
         rows, labels, (starts, codes) = scored

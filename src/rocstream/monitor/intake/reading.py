@@ -10,6 +10,7 @@ import numpy as np
 from rocstream.columns.batch import Batch
 from rocstream.columns.classes import LabelReader
 from rocstream.columns.ids import id_column, id_hashes
+from rocstream.columns.totals import one_class_a_row
 from rocstream.kernels.jit import Array
 from rocstream.kernels.layout import POSITIVE
 from rocstream.monitor.calendar import now
@@ -71,7 +72,7 @@ class Reading:
 
 def open_file(file: File, settings: Settings) -> Source:
     request = replace(ScoreRequest.of_monitor(settings), sparse=file.format == JSON_LINES)
-    if file.format == PARQUET and (file.size or 0) > _LARGE_FILE:
+    if file.format == PARQUET and (file.size or 0) > _LARGE_FILE and not settings.options.total:
         return parquet_source(file, request, settings)
     return file_source([file], request)
 
@@ -123,7 +124,7 @@ class _Windowing:
         self._horizon = now() + MOST_AHEAD
 
     def add(self, batch: Batch) -> None:
-        if not len(batch):
+        if not len(batch := one_class_a_row(batch, self._settings.options)):
             return
         self._tally.counts["n_read"] += len(batch)
         times = self._checker.times(batch)

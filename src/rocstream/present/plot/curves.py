@@ -127,7 +127,7 @@ def band(band: Band, canvas: Canvas) -> None:
         color = canvas.style.get("color", line.get_color())
         canvas.ax.fill_between(x, low, high, color=color, alpha=opacity, linewidth=0)
         look = {"linestyle": "-", "linewidth": 7, "alpha": 0.25, "solid_capstyle": "butt"}
-        canvas.guide([], [], f"{100 * band.level:g}% confidence", **look)
+        canvas.guide([], [], f"{100 * band.level:g}% confidence ({band.assumes})", **look)
     _frame(canvas, band.curve, band.x)
 
 

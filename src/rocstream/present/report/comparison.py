@@ -7,7 +7,7 @@ from typing import Any
 from matplotlib.axes import Axes
 
 from rocstream.inference.paired import Paired
-from rocstream.metrics.measures import SUMMARY
+from rocstream.metrics.measures import MEASURES
 from rocstream.present import tables, wording
 from rocstream.present.report.charts import curve_charts
 from rocstream.present.report.evaluation import MOST_ROWS
@@ -19,7 +19,7 @@ def write_comparison(paired: Paired, path: str | os.PathLike[str]) -> None:
     """What `Comparison.report` does."""
     baseline = paired.baseline
     colors = dict(zip(paired.views, COLORS, strict=False))
-    overview = wording.overview(paired.first)
+    overview = wording.overview(paired.first, intervals=True)
     del overview["Scores"]
     differences: dict[str, list[dict[str, Any]]] = {model: [] for model in paired.challengers}
     for row in tables.differences(paired):
@@ -34,6 +34,7 @@ def write_comparison(paired: Paired, path: str | os.PathLike[str]) -> None:
         baseline=baseline,
         colors=colors,
         overview=overview,
+        assumption=paired.first.assumption,
         differences=differences,
         rows={name: wording.rows(view) for name, view in paired.views.items()},
         charts=curve_charts([paired.views[name] for name in colors]),
@@ -45,7 +46,7 @@ def write_comparison(paired: Paired, path: str | os.PathLike[str]) -> None:
 
 def _described(row: Mapping[str, Any]) -> dict[str, Any]:
     """A row of the comparison's table, with its words."""
-    verdict, measure = "", SUMMARY[row["metric"]]
+    verdict, measure = "", MEASURES[row["metric"]]
     if row.get("p_adjusted", row["p_value"]) < 0.05:
         verdict = "better" if row["difference"] * measure.better > 0 else "worse"
     return {**row, "title": measure.title, "change": wording.change(row), "verdict": verdict}
@@ -53,8 +54,7 @@ def _described(row: Mapping[str, Any]) -> dict[str, Any]:
 
 def _cost_chart(paired: Paired, colors: dict[str, str]) -> Chart | None:
     baseline, *challengers = colors
-    # A slice of a comparison has no band.
-    if paired.first.undefined_reason() or paired.spreads.agreement is None:
+    if paired.first.undefined_reason():
         return None
 
     def paint(ax: Axes) -> None:

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 from rocstream.inference.intervals import interval
 from rocstream.metrics import thresholds
+from rocstream.metrics.measures import WITHIN_GROUPS
 from rocstream.metrics.view import View
 from rocstream.present import wording
 from rocstream.present.advice import advice
@@ -26,7 +27,7 @@ def write_evaluation(view: View, path: str | os.PathLike[str], matters: Iterable
         path,
         "evaluation.html",
         name=view.options.score,
-        overview=wording.overview(view),
+        overview=wording.overview(view, intervals=True),
         rows=rows,
         headline=_headline(rows),
         intervals={row.name: wording.span(interval(view, row.name)) for row in rows},
@@ -46,4 +47,4 @@ def write_evaluation(view: View, path: str | os.PathLike[str], matters: Iterable
 def _headline(rows: list[wording.Row]) -> list[wording.Row]:
     """The usual measures. Where the losses are undefined, the next in line stand in for them."""
     areas, rest = rows[:2], sorted(rows[2:], key=lambda row: row.value == "n/a")
-    return [*areas, *rest[:2]]
+    return [*areas, *rest[:2], *(row for row in rows if row.name in WITHIN_GROUPS)]

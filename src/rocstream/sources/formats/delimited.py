@@ -31,12 +31,12 @@ from rocstream.sources.formats.blocks import (
     read_head,
 )
 from rocstream.sources.formats.header import MOST_TITLE_LINES, SPACES, Head
-from rocstream.sources.request import Request
+from rocstream.sources.request import NUMERIC_USES, Request
 
 _FEW_WORDS = 256
 _POINT_OR_THOUSANDS = re.compile(rb"\.\d{3}(?!\d)")
-_NUMERIC, _CATEGORICAL = {"score", "weight", "count"}, {"label", "by"}
-_NEVER_DECIMAL = {*_CATEGORICAL, "id", "time"}
+_CATEGORICAL = {"label", "by"}
+_NEVER_DECIMAL = {*_CATEGORICAL, "id", "cluster", "group", "time"}
 _CATEGORY = pa.dictionary(pa.int32(), pa.string())
 
 
@@ -229,7 +229,9 @@ class _Table:
 
 
 def _type(use: set[str]) -> pa.DataType:
-    return pa.float64() if use <= _NUMERIC else _CATEGORY if use <= _CATEGORICAL else pa.string()
+    if use <= NUMERIC_USES:
+        return pa.float64()
+    return _CATEGORY if use <= _CATEGORICAL else pa.string()
 
 
 def _has_blank_cell(column: pa.Array) -> bool:

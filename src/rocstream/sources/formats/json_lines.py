@@ -23,7 +23,7 @@ from rocstream.sources.formats.blocks import (
     read_head,
 )
 from rocstream.sources.names import split
-from rocstream.sources.request import Request
+from rocstream.sources.request import NUMERIC_USES, Request
 
 _SAMPLE = 100
 
@@ -44,7 +44,7 @@ def _schema(block: Block, file: File, request: Request) -> pa.Schema:
     names = list({name: None for record in records for name in record})
     uses = request.select(names, file.name, file.partition)
     types = {name: _column(records, name).type for name in uses}
-    numeric = [name for name, use in uses.items() if use <= {"score", "weight", "count"}]
+    numeric = [name for name, use in uses.items() if use <= NUMERIC_USES]
     return pa.schema(types | {name: pa.float64() for name in numeric if types[name] == pa.int64()})
 
 

@@ -17,6 +17,7 @@ class _JoinedLocation(RowLocation):
     def __call__(self, row: int | None) -> str:
         if row is None:
             return self.parts[0].location(None)
+        row = row if self.positions is None else self.positions(row)
         starts = list(accumulate((len(part) for part in self.parts), initial=0))
         index = bisect_right(starts, row) - 1
         return self.parts[index].location(row - starts[index])

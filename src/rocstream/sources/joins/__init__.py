@@ -1,0 +1,1 @@
+"""Several sources whose rows belong together by an id, read as one."""

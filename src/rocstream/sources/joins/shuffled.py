@@ -1,0 +1,164 @@
+"""Joins sources in any order and of any size: Arrow's hash lookup, on a part of the ids at a time."""
+
+from collections.abc import Collection, Iterator, Sequence
+from itertools import permutations
+
+import numpy as np
+import pyarrow as pa
+
+from rocstream.columns import buffers
+from rocstream.columns.batch import Batch
+from rocstream.columns.ids import id_hashes, of_one_type
+from rocstream.columns.shuffle import Portion, Shuffle, by_schema, portions
+from rocstream.kernels.jit import Array
+from rocstream.kernels.rows import mark_used
+from rocstream.kernels.shuffle import has_repeats
+from rocstream.sources.joins.mismatches import Mismatches
+from rocstream.sources.joins.sides import Side, joined_batch, passing
+from rocstream.sources.source import Source
+from rocstream.state.spill_file import Folder
+from rocstream.state.state import Matches
+
+
+class ShuffledJoin:
+    """`add` all batches of all sides, and then read `source`. Close it to free the rows.
+
+    With `has_labels`, the last side gives no score.
+    """
+
+    def __init__(
+        self,
+        sides: Sequence[Side],
+        unmatched: Collection[str],
+        memory_limit: int,
+        folder: Folder,
+        *,
+        has_labels: bool,
+    ) -> None:
+        self._sides, self._unmatched, self._has_labels = sides, unmatched, has_labels
+        share = memory_limit // len(sides)
+        self._shuffles = [Shuffle(lambda rows: id_hashes(rows[0]), share, folder) for _ in sides]
+        self._found = Mismatches(sides)
+
+    def add(self, place: int, batch: Batch) -> None:
+        side, shuffle = self._sides[place], self._shuffles[place]
+        if (kept := passing(batch)) is not None and not kept.all():
+            # Their ids stay, so that the other sides' rows for them do not count as unmatched.
+            rest = batch.where(~kept)
+            shuffle.add(pa.record_batch({"id": side.ids(rest.where(side.has_id(rest)))}))
+            batch = batch.where(kept)
+        columns = {role: buffers.plain(column) for role, column in side.values(batch).items()}
+        shuffle.add(pa.record_batch({"id": side.ids(batch)} | columns))
+
+    @property
+    def source(self) -> Source:
+        files = [file for side in self._sides for file in side.source.files]
+        return Source(self._pieces, True, files, matched=self._matched)
+
+    def close(self) -> None:
+        for shuffle in self._shuffles:
+            shuffle.close()
+
+    def _pieces(self, threads: int) -> Iterator[Iterator[Batch]]:
+        self._found, found = Mismatches(self._sides), portions(self._shuffles)
+        size = sum(file.size or 0 for side in self._sides for file in side.source.files)
+        return (self._batches(portion, size / len(found)) for portion in found)
+
+    def _matched(self) -> Matches:
+        return self._found.checked(self._unmatched, has_labels=self._has_labels)
+
+    def _batches(self, portion: Portion, progress: float) -> Iterator[Batch]:
+        for part in portion.within_limit():
+            for batch in self._joined(part):
+                batch.progress, progress = progress, 0
+                yield batch
+
+    def _joined(self, portion: Portion) -> Iterator[Batch]:
+        tables, excused = [], []
+        for place in range(len(self._sides)):
+            batches = portion.batches(place)
+            # Only one id's repeats can be too many, and a few show that as well as all.
+            own = by_schema(
+                pa.concat_batches([b[:2]]) if portion.is_too_large else b for b in batches
+            )
+            tables.append([rows for rows in own if rows.num_columns > 1])
+            excused += [rows[0] for rows in own if rows.num_columns == 1]
+        columns = [[rows[0] for rows in own] for own in tables]
+        *ids, filtered_out = _concatenated([*columns, excused])
+        all_ids, places = _outer_join(ids)
+        if (places < 0).any() or any(len(own) < len(all_ids) for own in ids):
+            repeating = [place for place, own in enumerate(ids) if has_repeats(id_hashes(own))]
+            if [place for place in repeating if self._found.add_repeats(place, ids[place])]:
+                return
+            used = buffers.wrap(kept := self._sort_out(all_ids, places >= 0, filtered_out))
+            all_ids, places = all_ids.filter(used), places[:, kept]
+        else:
+            self._found.add(Matches(len(all_ids)))
+        yield from self._gathered(all_ids, tables, places)
+
+    def _sort_out(self, ids: pa.Array, present: Array, filtered_out: pa.Array) -> Array:
+        """Count the ids by the sides that have them, and say which give a row."""
+        matched = present.all(axis=0)
+        lonely = ~matched
+        if len(filtered_out):
+            lonely &= buffers.values(buffers.compute().is_in(ids, filtered_out)) == 0
+        unlabelled = lonely & present[:-1].all(axis=0) & self._has_labels
+        counts = (int(rows.sum()) for rows in (matched, unlabelled, lonely & ~unlabelled))
+        self._found.add(Matches(*counts))
+        for has, lacks in permutations(range(len(present)), 2):
+            if (rows := lonely & present[has] & ~present[lacks]).any():
+                self._found.add_lonely(has, lacks, ids.filter(buffers.wrap(rows)))
+        return np.asarray(matched | unlabelled if "negative" in self._unmatched else matched)
+
+    def _gathered(
+        self, ids: pa.Array, tables: list[list[pa.RecordBatch]], places: Array
+    ) -> Iterator[Batch]:
+        """A batch for each way to pair the sides' tables, whose column types differ."""
+        starts = [np.cumsum([0, *map(len, own)]) for own in tables]
+        if not len(ids):
+            return
+        ways = [(np.zeros(len(tables), int), ids, places)]
+        if max(map(len, tables)) > 1 or (places[-1] < 0).any():
+            kinds = np.array(
+                [s.searchsorted(p, "right") - 1 for s, p in zip(starts, places, strict=True)]
+            )
+            codes = np.ravel_multi_index(tuple(kinds + 1), list(map(len, starts)))
+            masks = [codes == code for code in np.unique(codes)]
+            ways = [
+                (kinds[:, m.argmax()], ids.filter(buffers.wrap(m)), places[:, m]) for m in masks
+            ]
+        for way, own_ids, rows in ways:
+            columns: dict[str, pa.Array] = {}
+            for i, (side, kind) in enumerate(zip(self._sides, way.tolist(), strict=True)):
+                if kind < 0:  # rows without a label column are negative
+                    blank = pa.nulls(len(own_ids), pa.string())
+                    columns |= {role: blank for role in side.roles if role != "label"}
+                else:
+                    taken = buffers.wrap(rows[i] - np.int32(starts[i][kind]))
+                    columns |= {role: tables[i][kind][role].take(taken) for role in side.roles}
+            yield joined_batch(self._sides, own_ids, columns)
+
+
+def _concatenated(runs: list[list[pa.Array]]) -> list[pa.Array]:
+    """Each run of id columns as one, and all of one type."""
+    alike = list(of_one_type([column for run in runs for column in run]))
+    empty, columns = alike[0][:0], iter(alike)
+    own = [[next(columns) for _ in run] or [empty] for run in runs]
+    return [pa.concat_arrays(run) if len(run) > 1 else run[0] for run in own]
+
+
+def _outer_join(ids: Sequence[pa.Array]) -> tuple[pa.Array, Array]:
+    """The first side's ids and any others, and each one's place on each side or -1.
+
+    `index_in` takes a quarter of the time of `Table.join`, and repeats cannot multiply its rows.
+    """
+    all_ids, places = ids[0], [np.arange(len(ids[0]), dtype=np.int32)]
+    for own in ids[1:]:
+        found = buffers.dense_codes(buffers.compute().index_in(all_ids, own), len(own))
+        extra = np.flatnonzero(~mark_used(found, len(own) + 1)[:-1]).astype(np.int32)
+        found = np.where(found < len(own), found, np.int32(-1))
+        if len(extra):
+            all_ids = pa.concat_arrays([all_ids, own.take(buffers.wrap(extra))])
+            places = [np.pad(each, (0, len(extra)), constant_values=-1) for each in places]
+        places.append(np.concatenate([found, extra]))
+    return all_ids, np.array(places)
