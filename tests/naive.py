@@ -5,6 +5,7 @@ from itertools import pairwise
 
 import numpy as np
 from scipy.integrate import quad
+from sklearn import metrics
 
 TRANSFORMS = {
     "exponential": lambda x, a: math.expm1(-a * x) / math.expm1(-a),
@@ -128,3 +129,37 @@ def _mean_credit(curve, credit, kink=None):
         elif high > low:
             total += (high - low) * credit(left)
     return total
+
+
+def within_groups(y, p, group, weight=None, k=None):
+    """Group AUC by each weight, NDCG and reciprocal rank, with one group at a time."""
+    weight = np.ones(len(y)) if weight is None else weight
+    aucs, weights, ndcgs, ranks = [], [], [], []
+    for rows in (np.flatnonzero(group == each) for each in np.unique(group)):
+        own, scores, w = y[rows].astype(bool), p[rows], weight[rows]
+        if own.any() and not own.all():
+            aucs.append(metrics.roc_auc_score(own, _ranks(scores), sample_weight=w))
+            weights.append((w.sum(), 1, w[own].sum()))
+        if own.any():
+            ndcgs.append(metrics.ndcg_score([own], [_ranks(scores)], k=k) if len(own) > 1 else 1)
+            best = scores[own].max()
+            above, n, hits = (
+                (scores > best).sum(),
+                (scores == best).sum(),
+                own[scores == best].sum(),
+            )
+            chances = [math.comb(n - j, hits - 1) / math.comb(n, hits) for j in range(1, n + 1)]
+            ranks.append(sum(chance / (above + j) for j, chance in enumerate(chances, 1)))
+    by_weight = zip(("rows", "equal", "positives"), np.transpose(weights), strict=True)
+    found = {name: np.average(aucs, weights=own) for name, own in by_weight}
+    return found | {"ndcg": np.mean(ndcgs), "mrr": np.mean(ranks)}
+
+
+def _ranks(scores):
+    return np.unique(scores, return_inverse=True)[1]
+
+
+def jackknife_stderr(measure, clusters):
+    """`measure` takes a mask of the rows to use."""
+    values = np.array([measure(clusters != each) for each in np.unique(clusters)])
+    return np.sqrt((len(values) - 1) * values.var())

@@ -133,3 +133,33 @@ def test_demo(run):
     assert f"{rs.evaluate_stream('demo.parquet').roc_auc():.4f}" in out
     assert "million rows a second" in out
     assert run("demo --keep demo.parquet")[0] == 2
+
+
+def test_logs_in_separate_files(run, tmp_path):
+    rows = pq.read_table("a.parquet")
+    ids = np.arange(len(rows))
+    pq.write_table(pa.table({"txn": ids, "y": rows["y"], "user": ids % 99})[::-1], "truth.parquet")
+    for model, column in (("old", "old"), ("new", "p")):
+        pq.write_table(pa.table({"id": ids, "p": rows[column]})[5:], f"{model}.parquet")
+    joining = "--labels truth.parquet --id id=txn --label y --score p --group user"
+    status, _, error = run(f"evaluate new.parquet {joining}")
+    assert status == 2
+    assert "5 ids are in the labels (truth.parquet) but not in the scores (new.parquet)" in error
+    assert "--unmatched 'drop'" in error
+
+    joining += " --unmatched drop --metric ndcg(k=5)"
+    e = rs.evaluate_stream(rows.append_column("u", [ids % 99])[5:], label="y", score="p", group="u")
+    out = " ".join(run(f"evaluate new.parquet {joining} --intervals")[1].split())
+    for words in ("2,995 matched", "independent clusters of user", f"ndcg(k=5) {e.ndcg(5):.4f}"):
+        assert words in out
+    summary = json.loads(run(f"evaluate new.parquet {joining} --json")[1])
+    assert summary["metrics"]["ndcg(k=5)"]["value"] == approx(e.ndcg(5))
+    assert (summary["n_groups"], summary["mrr"]["value"]) == (99, approx(e.mrr()))
+
+    command = f"compare old.parquet next=new.parquet {joining} --json --report page.html"
+    status, out, _ = run(command, "--require", "difference.group_auc.low > -0.1")
+    last = json.loads(out)["differences"][-1]
+    assert (status, last["model"], last["baseline"]) == (0, "next", "old")
+    assert last["value"] == approx(e.ndcg(5))
+    assert "Group AUC" in (tmp_path / "page.html").read_text("utf-8")
+    assert run(f"evaluate new.parquet {joining} --save truth.parquet")[0] == 2

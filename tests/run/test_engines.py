@@ -35,6 +35,10 @@ def rows(shape="balanced", n=ROWS):
     return pa.table({"label": y, "score": p, "w": random.random(n), "country": country})
 
 
+def with_users(table):
+    return table.append_column("user", [(np.arange(len(table)) % 500).astype(str)])
+
+
 def written(table, path):
     pq.write_table(table, path, row_group_size=GROUP)
     return path
@@ -226,6 +230,14 @@ def test_compare_on_an_executor(executor, path):
     assert_same_comparison(got, expected)
 
 
+def test_clusters_on_an_executor(executor, tmp_path):
+    path = written(with_users(rows(n=30_000)), tmp_path / "a.parquet")
+    options = {"scores": MODELS, "cluster": "user", "by": "country", "weight": "w"}
+    got, expected = rs.compare(path, executor=executor, **options), rs.compare(path, **options)
+    assert_same_comparison(got, expected)
+    assert got["old"].interval("f1").stderr == pytest.approx(expected["old"].interval("f1").stderr)
+
+
 def test_what_an_executor_cannot_do_is_refused(threads, path):
     table = rows(n=10)
     assert "exact cannot be honoured" in refusal(path, executor=threads, exact=True)
@@ -334,6 +346,23 @@ def test_spark_gives_the_local_answer(spark, frame_of):
     assert_same_slices(rs.evaluate_stream(frame, **options), rs.evaluate_stream(table, **options))
     assert rs.evaluate_stream(frame.limit(0)).n_rows == 0
     assert spark.conf.getAll == settings
+
+
+def test_spark_keeps_clusters_and_shuffles_groups(frame_of):
+    table = with_users(rows(n=30_000))
+    frame, options = frame_of(table[:9_000], table[9_000:]), {"group": "user", "by": "country"}
+    got, expected = (rs.compare(each, scores=MODELS, **options) for each in (frame, table))
+    assert_same_comparison(got, expected)
+    assert_same_slices(got["old"], expected["old"])
+    assert got["old"].n_groups == 500
+
+
+def test_spark_gives_a_side_of_a_join(frame_of):
+    table = rows(n=3_000).append_column("id", [np.arange(3_000)])
+    got = rs.evaluate_stream(
+        frame_of(table.drop("label")), labels=table[::-1], id="id", by="country"
+    )
+    assert_same_slices(got, rs.evaluate_stream(table, by="country"))
 
 
 def test_spark_sharpens_and_compares(frame_of):

@@ -13,7 +13,7 @@ from rocstream.accumulate.bucketed import bucket_ids
 from rocstream.accumulate.exact import ExactScores, spill_for
 from rocstream.columns.buffers import values, wrap
 from rocstream.columns.rows import Rows
-from rocstream.columns.shuffle import Portion, Shuffle, by_schema, portions
+from rocstream.columns.shuffle import Portion, Shuffle, portions
 from rocstream.kernels.hashes import hash_integers
 from rocstream.kernels.jit import Array
 from rocstream.kernels.layout import QUERY_WIDTH
@@ -85,7 +85,9 @@ class QueryAccumulator:
         self._keep(rows, rows.queries, None)
         if rows.codes is not None:
             owners = self._owners_of(rows.codes, rows.keys)
-            self._keep(rows, rows.queries ^ hash_integers(owners.astype(np.int64)), owners)
+            # Hashed once, slice 1 of id 2 would be slice 2 of id 1.
+            salts = hash_integers(hash_integers(owners.astype(np.int64)).view(np.int64))
+            self._keep(rows, rows.queries ^ salts, owners)
 
     def result(self) -> QuerySums:
         """Once all rows have come."""
@@ -146,7 +148,7 @@ class QueryAccumulator:
 
 
 def _walk(portion: Portion, places: Array, sums: Array) -> None:
-    columns = _columns(by_schema(portion.batches()))
+    columns = _columns(portion.whole())
     scores, amounts = columns["scores"], (columns.get("weights"), columns.get("counts"))
     ordered = order_by_hash(columns["hash"], _downward(scores))
     walk_queries(scores, columns["marks"], *amounts, *ordered, places, np.zeros(WALK_WIDTH), sums)

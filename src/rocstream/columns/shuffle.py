@@ -5,14 +5,14 @@ Parts stay in memory up to a limit, and then go to a temporary file.
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import pairwise
+from itertools import chain, pairwise
 from threading import Lock
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 
-from rocstream.columns.batch import BATCH_ROWS
+from rocstream.columns.batch import BATCH_ROWS, gathered
 from rocstream.columns.buffers import wrap
 from rocstream.kernels.jit import Array
 from rocstream.kernels.shuffle import N_PARTS, order_by_part
@@ -30,14 +30,9 @@ class _Chunk(NamedTuple):
     rows: pa.RecordBatch  # by part
     starts: list[int]
 
-    def of(self, parts: slice) -> pa.RecordBatch:
-        start = self.starts[parts.start]
-        return self.rows.slice(start, self.starts[parts.stop] - start)
 
-
-class _Run(NamedTuple):
-    schema: pa.Schema
-    spans: Array  # each part's offset and size in the file
+# For some rows in the file, each part's offset and size.
+_Run: TypeAlias = Array
 
 
 class Shuffle:
@@ -54,11 +49,10 @@ class Shuffle:
         self._shift, self._file = shift, SpillFile(folder)
         self._lock, self._writing = Lock(), Lock()
         self._small: list[pa.RecordBatch] = []
-        self._chunks: list[_Chunk] = []
-        self._runs: list[_Run] = []
+        self._chunks: dict[pa.Schema, list[_Chunk]] = defaultdict(list)
+        self._runs: dict[pa.Schema, list[_Run]] = defaultdict(list)
         self._n_small = self._n_held = 0
         self.n_rows, self.n_bytes = np.zeros(N_PARTS, np.int64), np.zeros(N_PARTS)
-        self._seen = np.zeros((N_PARTS, 2), np.uint64)
 
     def add(self, rows: pa.RecordBatch) -> None:
         if len(rows) >= BATCH_ROWS // 2:
@@ -78,14 +72,17 @@ class Shuffle:
             self._deal(rows)
 
     def batches(self, parts: slice) -> Iterator[pa.RecordBatch]:
-        for schema, spans in self._runs:
-            for offset, size in spans[parts].tolist():
-                if size:
-                    yield pa.ipc.read_record_batch(self._file.read(offset, size), schema)
-        yield from filter(len, (chunk.of(parts) for chunk in self._chunks))
+        for schema in self._runs | self._chunks:
+            yield from self._read(schema, parts)
 
-    def has_several_hashes(self, part: int) -> bool:
-        return bool(self._seen[part, 0] & self._seen[part, 1])
+    def whole(self, parts: slice) -> list[pa.RecordBatch]:
+        found = (list(self._read(schema, parts)) for schema in self._runs | self._chunks)
+        return [pa.concat_batches(own) for own in found if own]
+
+    def has_several_hashes(self, parts: slice) -> bool:
+        hashes = map(self._hashes_of, self.batches(parts))
+        first = next(hashes, np.zeros(1))
+        return any((each != first[0]).any() for each in chain([first], hashes))
 
     def split(self, parts: slice) -> "Shuffle":
         """One part's rows, dealt by the next byte of their hashes."""
@@ -96,45 +93,45 @@ class Shuffle:
         return finer
 
     def close(self) -> None:
-        self._chunks = []
+        self._chunks.clear()
         self._file.close()
 
     def _deal(self, rows: pa.RecordBatch) -> None:
-        seen = np.zeros_like(self._seen)
-        order, starts = order_by_part(self._hashes_of(rows), self._shift, seen)
+        order, starts = order_by_part(self._hashes_of(rows), self._shift)
         chunk, sizes = _Chunk(rows.take(wrap(order)), starts.tolist()), np.diff(starts)
         n_bytes = chunk.rows.get_total_buffer_size()
         with self._lock:
-            self._chunks.append(chunk)
+            self._chunks[rows.schema].append(chunk)
             self._n_held += n_bytes
             self.n_rows += sizes
             self.n_bytes += sizes * (n_bytes / len(rows))
-            self._seen |= seen
             if self._n_held <= self.memory_limit // 2:
                 return
             # One half is written while the other fills, and if that is full too, all threads wait.
             self._writing.acquire()
-            full, self._chunks, self._n_held = self._chunks, [], 0
+            full, self._chunks, self._n_held = self._chunks, defaultdict(list), 0
         try:
-            self._spill(full)
+            for schema, chunks in full.items():
+                self._runs[schema] += self._spilt(chunks)
         finally:
             self._writing.release()
 
-    def _spill(self, chunks: list[_Chunk]) -> None:
-        while chunks:
-            schema, spans = chunks[0].rows.schema, np.zeros((N_PARTS, 2), np.int64)
-            alike = [c for c in chunks if c.rows.schema.equals(schema, check_metadata=True)]
-            chunks = [c for c in chunks if not c.rows.schema.equals(schema, check_metadata=True)]
-            for part in range(N_PARTS):
-                pieces = [chunk.of(slice(part, part + 1)) for chunk in alike]
-                # A part that one id fills is written as it lies, so that it reads back in pieces.
-                if sum(map(len, pieces)) > BATCH_ROWS:
-                    for piece in filter(len, pieces):
-                        self._runs.append(_Run(schema, own := np.zeros_like(spans)))
-                        own[part] = self._write(piece)
-                elif len(rows := pa.concat_batches(pieces)):
-                    spans[part] = self._write(rows)
-            self._runs.append(_Run(schema, spans))
+    def _read(self, schema: pa.Schema, parts: slice) -> Iterator[pa.RecordBatch]:
+        for run in self._runs.get(schema, ()):
+            for offset, size in run[parts].tolist():
+                if size:
+                    yield pa.ipc.read_record_batch(self._file.read(offset, size), schema)
+        yield from _pieces(self._chunks.get(schema, ()), parts.start, parts.stop)
+
+    def _spilt(self, chunks: list[_Chunk]) -> list[_Run]:
+        runs = [np.zeros((N_PARTS, 2), np.int64)]
+        for part in range(N_PARTS):
+            # A part that one id fills takes several runs, so that it can be read back in pieces.
+            pieces = gathered(_pieces(chunks, part, part + 1), type, BATCH_ROWS)
+            for i, own in enumerate(pieces):
+                runs += [np.zeros_like(runs[0])] if i == len(runs) else []
+                runs[i][part] = self._write(pa.concat_batches(own))
+        return runs
 
     def _write(self, rows: pa.RecordBatch) -> tuple[int, int]:
         data = rows.serialize()
@@ -151,9 +148,13 @@ class Portion(NamedTuple):
     def batches(self, side: int = 0) -> Iterator[pa.RecordBatch]:
         return self.shuffles[side].batches(self.parts)
 
+    def whole(self, side: int = 0) -> list[pa.RecordBatch]:
+        """In one batch for each schema."""
+        return self.shuffles[side].whole(self.parts)
+
     def within_limit(self) -> Iterator["Portion"]:
         """Itself, or smaller ones. Only the rows of a single hash can still be too large."""
-        if self.is_too_large and any(s.has_several_hashes(self.parts.start) for s in self.shuffles):
+        if self.is_too_large and any(s.has_several_hashes(self.parts) for s in self.shuffles):
             for portion in portions([shuffle.split(self.parts) for shuffle in self.shuffles]):
                 yield from portion.within_limit()
         else:
@@ -182,11 +183,13 @@ def portions(shuffles: Sequence[Shuffle]) -> list[Portion]:
 
 def by_schema(batches: Iterable[pa.RecordBatch]) -> list[pa.RecordBatch]:
     """The same rows, in one batch for each schema."""
-    alike: dict[bytes, list[pa.RecordBatch]] = defaultdict(list)
-    schema, same = None, list[pa.RecordBatch]()
+    alike = defaultdict(list)
     for rows in batches:
-        if schema is None or not rows.schema.equals(schema, check_metadata=True):
-            schema = rows.schema
-            same = alike[schema.serialize().to_pybytes()]
-        same.append(rows)
-    return [pa.concat_batches(own) if len(own) > 1 else own[0] for own in alike.values()]
+        alike[rows.schema].append(rows)
+    return [pa.concat_batches(own) for own in alike.values()]
+
+
+def _pieces(chunks: Iterable[_Chunk], first: int, stop: int) -> list[pa.RecordBatch]:
+    return [
+        rows.slice(at[first], at[stop] - at[first]) for rows, at in chunks if at[first] < at[stop]
+    ]

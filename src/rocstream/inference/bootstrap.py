@@ -29,21 +29,20 @@ def spread(
 ) -> Spread:
     """`optimised` marks a statistic that picks its own best threshold, and so flatters.
 
-    The rows are drawn in lumps that `stretch` the standard error.
+    `stretch` scales the resamples about their mean.
     """
-    centre, drawn = _resample(counts, statistic, draws, seed, stretch)
-    shift = value - centre
+    centre, drawn = _resample(counts, statistic, draws, seed)
+    shift, mean = value - centre, ratio(np.nansum(drawn, axis=0), np.isfinite(drawn).sum(axis=0))
     if optimised:
         # The optimism grows as the noise's variance to the 2/3, and a resample has twice the
         # variance. So the resamples' excess shows the sample's own, and both are taken off.
-        excess = ratio(np.nansum(drawn, axis=0), np.isfinite(drawn).sum(axis=0)) - centre
-        shift = shift - excess / (1 - 2 ** (-2 / 3))
-    low, high, stderr = percentiles(drawn + shift, level)
+        shift = shift - (mean - centre) / (1 - 2 ** (-2 / 3))
+    low, high, stderr = percentiles(drawn + (drawn - mean) * (stretch - 1) + shift, level)
     # A measure that rests on a handful of rows, such as no hits at all, needs the doubt added.
     stuck = (high - low < 1e-12) | ((value == 0) & (low <= 0))
     if np.any(stuck):
-        doubted = _resample(_with_doubt(counts, stretch**2), statistic, draws, seed, stretch)[1]
-        wider = percentiles(doubted, level)
+        doubted = _resample(_with_doubt(counts), statistic, draws, seed)[1]
+        wider = percentiles(doubted + (doubted - value) * (stretch**2 - 1), level)
         low, high, stderr = np.where(stuck, wider, (low, high, stderr))
     return low, high, stderr
 
@@ -57,16 +56,16 @@ def percentiles(drawn: Array, level: float) -> Spread:
 
 
 def _resample(
-    counts: Counts, statistic: Callable[[Counts], Array], draws: int, seed: int, stretch: float
+    counts: Counts, statistic: Callable[[Counts], Array], draws: int, seed: int
 ) -> tuple[Array, Array]:
     """The statistic of the pooled bins, and of each resample of them along the first axis."""
     cells, random = pooled(counts, cell_starts(counts)), np.random.default_rng(seed)
     sizes = np.diff([*range(0, draws, _DRAWS_AT_ONCE), draws])
-    resampled = [statistic(_drawn(cells, size, random, stretch**2)) for size in sizes]
+    resampled = [statistic(_drawn(cells, size, random)) for size in sizes]
     return statistic(cells), np.concatenate(resampled)
 
 
-def _with_doubt(counts: Counts, lump: float) -> Counts:
+def _with_doubt(counts: Counts) -> Counts:
     """The counts with one more typical row of each class at either end of the ranking.
 
     No resample of a perfect model, or of one with no hits, differs from it. These rows let some.
@@ -74,8 +73,7 @@ def _with_doubt(counts: Counts, lump: float) -> Counts:
     padded = []
     for mass, squares in _sides(counts):
         row = squares.sum() / mass.sum() if mass.any() else 0.0
-        ends = ((mass, lump * row), (squares, lump * row**2))
-        padded.append([np.concatenate([[end], inner, [end]]) for inner, end in ends])
+        padded.append([np.concatenate([[r], a, [r]]) for a, r in ((mass, row), (squares, row**2))])
     (negatives, negative_squares), (positives, positive_squares) = padded
     mixed = np.pad(counts.mixed, 1, constant_values=True)
     return Counts(negatives, positives, mixed, negative_squares, positive_squares)
@@ -118,12 +116,12 @@ def pooled(counts: Counts, starts: Array) -> Counts:
     return Counts(negatives, positives, mixed, negative_squares, positive_squares)
 
 
-def _drawn(counts: Counts, size: int, random: np.random.Generator, lump: float) -> Counts:
+def _drawn(counts: Counts, size: int, random: np.random.Generator) -> Counts:
     """The Poisson bootstrap, with each bin's weight matched in mean and variance."""
     drawn = []
     for mass, squares in _sides(counts):
         rows, unit = effective_rows(mass, squares)
-        weight = random.poisson(rows / lump, (size, len(rows))) * (unit * lump)
+        weight = random.poisson(rows, (size, len(rows))) * unit
         drawn.append((weight, weight * unit))
     (negatives, negative_squares), (positives, positive_squares) = drawn
     return Counts(negatives, positives, counts.mixed, negative_squares, positive_squares)

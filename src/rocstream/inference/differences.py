@@ -33,7 +33,7 @@ class Pair:
 
     def variance(self, measure: Measure, **parameters: Any) -> tuple[float, float]:
         if self.views[0].options.clustered_by:
-            return jackknife(np.subtract(*self._left_out(measure, parameters)))
+            return _of_buckets(*self._left_out(measure, parameters))
         if measure.interval == "mean":
             return self._of_mean(measure.formula), math.inf
         if measure.area is not None:
@@ -49,9 +49,7 @@ class Pair:
         """At each point of GRID."""
         if self.views[0].options.clustered_by:
             sides = zip(self._cells, self._cells_left_out, strict=True)
-            return jackknife(
-                np.subtract(*(resampled_heights("cost", GRID, c.redrawn(m)) for c, m in sides))
-            )
+            return _of_buckets(*(resampled_heights("cost", GRID, c.redrawn(m)) for c, m in sides))
         # Only the rows on which the two models disagree add variance.
         cuts = [(cells, cells.view.counts, cheapest_cuts(cells.view)) for cells in self._cells]
         table = self._by_flags(*(cells.flagged(c.fp[cut], c.tp[cut]) for cells, c, cut in cuts))
@@ -125,6 +123,11 @@ class Pair:
         ]
         drawn = _redrawn(self._by_flags(*shares), masses, 20 * DRAWS)
         return [measure.of_matrix(as_matrix(own), **parameters) for own in drawn]
+
+
+def _of_buckets(first: Array, second: Array) -> tuple[Any, int]:
+    """Under the null a difference has no skew, so all buckets count as degrees of freedom."""
+    return jackknife(first - second)[0], len(first) - 1
 
 
 def _sandwich(spread: Any, weight: Any, squares: Any) -> float:

@@ -41,12 +41,13 @@ class Distribution:
         return self.view.effective_rows
 
     def independent_rows(self, threshold: float | None = None) -> float:
-        """As many as would tell as much about the share above a threshold, or above the median."""
+        """As many as would tell as much about the share above a threshold, or above a quartile."""
         view = self.view
         if not view.options.clustered_by:
             return self.n
         if threshold is None:
-            threshold = view.thresholds[np.abs(view.counts.flagged[1:] - 0.5).argmin() + 1]
+            quartiles = view.thresholds[view.counts.flagged.searchsorted([0.25, 0.5, 0.75])]
+            return float(np.min([self.independent_rows(each) for each in quartiles.tolist()]))
         if threshold not in self._effects:
             self._effects[threshold] = design_effect(view, "flag_rate", threshold=threshold)
         return self.n / self._effects[threshold]

@@ -82,10 +82,11 @@ def hash_texts(offsets: Array, data: Array) -> Array:
             end == stop and 0 < end - first < 20 and (data[first] != _ZERO or end - start == 1)
         ):
             value = _scrambled(np.uint64(stop - start))
-            for place in range(start, stop - 7, 8):
+            for place in range(start, stop - 8, 8):
                 value = _scrambled(value ^ _word(data, place, 8))
-            rest = (stop - start) % 8
-            value = _scrambled(value ^ _word(data, stop - rest, rest))
+            short = stop - start < 8
+            value ^= _word(data, start, stop - start) if short else _word(data, stop - 8, 8)
+            value = _scrambled(value)
         hashes[i] = _scrambled(value)
     return hashes
 

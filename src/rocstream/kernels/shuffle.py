@@ -7,26 +7,22 @@ from rocstream.kernels.jit import Array, kernel, routine
 N_PARTS = 256
 
 
-@kernel("seen")
-def order_by_part(hashes: Array, shift: int, seen: Array) -> tuple[Array, Array]:
-    """The rows by the byte of their hash at `shift`, and where each such part starts among them.
-
-    For each part, `seen` gathers the bits that were set in any hash, and those that were clear.
-    """
-    starts, order = np.zeros(N_PARTS + 1, np.int64), np.empty(len(hashes), np.uint32)
-    parts = np.empty(len(hashes), np.uint8)
+@kernel()
+def order_by_part(hashes: Array, shift: int) -> tuple[Array, Array]:
+    """The rows by the byte of their hash at `shift`, and where each such part starts among them."""
+    starts, order = np.zeros(N_PARTS + 1, np.uint32), np.empty(len(hashes), np.uint32)
+    parts, sizes = np.empty(len(hashes), np.uint8), starts[1:]
     for i in range(len(hashes)):
         parts[i] = hashes[i] >> np.uint64(shift)
     for i in range(len(hashes)):
-        starts[parts[i] + 1] += 1
-        seen[parts[i], 0] |= hashes[i]
-        seen[parts[i], 1] |= ~hashes[i]
+        sizes[parts[i]] += 1
     for part in range(N_PARTS):
         starts[part + 1] += starts[part]
-    cursors = starts.astype(np.uint32)
+    cursors = starts.copy()
     for i in range(len(hashes)):
-        order[cursors[parts[i]]] = i
-        cursors[parts[i]] += 1
+        part = parts[i]
+        place = cursors[part]
+        order[place], cursors[part] = i, place + 1
     return order, starts
 
 

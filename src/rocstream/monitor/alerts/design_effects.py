@@ -13,7 +13,6 @@ from rocstream.monitor.alerts import tallies as t
 from rocstream.state.buckets import FEW_BUCKETS
 
 _CELLS = np.arange(t.NEGATIVES.stop - t.NEGATIVES.start)
-_OF_DECILES = np.add.reduceat(_CELLS, t.DECILE_STARTS) / np.diff([*t.DECILE_STARTS, len(_CELLS)])
 
 
 def widened(tally: Array, effect: Array, z: float) -> Any:
@@ -29,8 +28,11 @@ def widened(tally: Array, effect: Array, z: float) -> Any:
 
 
 def of_scores(tally: Array) -> Any:
-    spread = _spread(tally[..., t.DECILES], _OF_DECILES) * tally[..., t.SQUARES]
-    return _variance(_centred(tally, t.BY_CELL, t.BY_WEIGHT)) / spread
+    effects = (
+        _variance(_centred(tally, t.BY_DECILE + i, t.BY_WEIGHT)) / _spread(tally[..., t.DECILES], x)
+        for i, x in enumerate(t.DECILE_TERMS)
+    )
+    return np.fmax(*effects) / tally[..., t.SQUARES]
 
 
 def of_flags(place: int, tally: Array) -> Any:
@@ -54,14 +56,16 @@ def of_prevalence(tally: Array) -> Any:
     negatives, positives, shares = _classes(tally)
     moved = positives * shares[..., :1] - negatives * shares[..., 1:]
     spread = (tally[..., t.CLASS_SQUARES] * shares[..., ::-1] ** 2).sum(axis=-1)
-    return _variance(moved) / spread
+    return _variance(_left_out(moved, negatives + positives)) / spread
 
 
 def entropy_variance(tally: Array) -> Any:
     negatives, positives, shares = _classes(tally)
     base = -negatives * np.log(shares[..., :1]) - positives * np.log(shares[..., 1:])
     losses, total = tally[..., t.by_bucket(t.BY_LOSS)], base.sum(axis=-1, keepdims=True)
-    return _variance((losses - base * losses.sum(axis=-1, keepdims=True) / total) / total)
+    return _variance(
+        _left_out(losses - base * _sum(tally, t.BY_LOSS)[..., None] / total, base) / total
+    )
 
 
 def volume_stderr(weights: Array, count: Array) -> Any:
@@ -84,7 +88,13 @@ def _sum(tally: Array, block: int) -> Any:
 def _centred(tally: Array, sums: int, weights: int) -> Any:
     """Each bucket's sum, less what its weight would have at the mean of all."""
     mean = _sum(tally, sums) / _sum(tally, weights)
-    return tally[..., t.by_bucket(sums)] - tally[..., t.by_bucket(weights)] * mean[..., None]
+    own = tally[..., t.by_bucket(weights)]
+    return _left_out(tally[..., t.by_bucket(sums)] - own * mean[..., None], own)
+
+
+def _left_out(moved: Array, weights: Array) -> Any:
+    """As against the mean of the other buckets, since a heavy one pulls that of all its way."""
+    return moved / (1 - weights / weights.sum(axis=-1, keepdims=True))
 
 
 def _variance(moved: Array) -> Any:

@@ -27,7 +27,7 @@ MOST_SLICES = 100
 _TAIL = np.array([0.0001, 0.0003, 0.001, 0.002, 0.005, 0.01, 0.02, 0.03])
 _QUANTILES = np.concatenate([_TAIL[2::3], np.arange(1, 20) / 20, 1 - _TAIL[::-1]])
 _N_CELLS = len(_QUANTILES) + 1
-DECILE_STARTS = np.concatenate([[0], 1 + _QUANTILES.searchsorted(np.arange(1, 10) / 10 - 1e-9)])
+_DECILE_STARTS = np.concatenate([[0], 1 + _QUANTILES.searchsorted(np.arange(1, 10) / 10 - 1e-9)])
 
 # The columns of a tally. FILLED counts the steps of time that have rows.
 VOLUME, FILLED, WEIGHT, SQUARES, SCORE_SUM = range(5)
@@ -44,9 +44,11 @@ NEGATIVES, POSITIVES = slice(21, 21 + _N_CELLS), slice(21 + _N_CELLS, 21 + 2 * _
 # For each threshold: the flagged weight, and the weight for which that is known.
 FLAGS = POSITIVES.stop
 # With clusters, the tally ends in blocks with a column for each bucket. From the last backward:
-# the weight, and its sum of cell numbers; of labelled rows each class's weight, each one's sum of
-# cell numbers, and the log-loss; and the weight that each threshold flags.
-BY_WEIGHT, BY_CELL, BY_CLASS, BY_CLASS_CELL, BY_LOSS, BY_FLAG = 0, 1, 2, 4, 6, 7
+# the weight, and its sum of each of DECILE_TERMS; of labelled rows each class's weight, each one's
+# sum of cell numbers, and the log-loss; and the weight that each threshold flags.
+BY_WEIGHT, BY_DECILE, BY_CLASS, BY_CLASS_CELL, BY_LOSS, BY_FLAG = 0, 1, 3, 5, 7, 8
+# How high a decile is, and how far out. A cluster's scores cannot be ordinary in both.
+DECILE_TERMS = np.array([np.arange(10) - 4.5, np.abs(np.arange(10) - 4.5)])
 
 
 def by_bucket(block: int) -> slice:
@@ -118,7 +120,7 @@ class Baseline:
             np.bincount(rows * _N_CELLS + cells, mass, len(own) * _N_CELLS).reshape(-1, _N_CELLS)
             for mass in np.concatenate([histogram.masses for histogram in histograms]).T
         )
-        added[:, DECILES] = np.add.reduceat(negatives + positives, DECILE_STARTS, axis=1)
+        added[:, DECILES] = np.add.reduceat(negatives + positives, _DECILE_STARTS, axis=1)
         if labelled:
             added[:, NEGATIVES], added[:, POSITIVES] = negatives, positives
             added[:, CLASS_SQUARES] = grouped.squares.T[own]
@@ -150,7 +152,9 @@ class Baseline:
         each = zip(places, runs, strict=True)
         cells = np.concatenate([self._cuts[place].searchsorted(m, "right") for place, m in each])
         masses = bins[:, layout.MASS : layout.SQUARES].T
-        by_bin = {BY_WEIGHT: (mass := masses.sum(axis=0)), BY_CELL: mass * cells}
+        by_bin = {BY_WEIGHT: (mass := masses.sum(axis=0))}
+        for i, terms in enumerate(DECILE_TERMS):
+            by_bin[BY_DECILE + i] = mass * terms[_DECILE_STARTS.searchsorted(cells, "right") - 1]
         for i, threshold in enumerate(self._options.thresholds):
             by_bin[BY_FLAG + i] = mass * (scores >= threshold * self._options.sign)
         for side in range(2 * labelled):

@@ -11,7 +11,7 @@ import pyarrow as pa
 from rocstream.columns import buffers
 from rocstream.columns.batch import Batch, Piece
 from rocstream.columns.ids import id_hashes, of_one_type
-from rocstream.columns.shuffle import Portion, Shuffle, by_schema, portions
+from rocstream.columns.shuffle import Portion, Shuffle, portions
 from rocstream.kernels.shuffle import has_repeats
 from rocstream.sources.joins.sides import Side, joined_batch, passing
 from rocstream.sources.source import Source
@@ -157,6 +157,6 @@ def _part(run: list[Batch], start: int, stop: int) -> Batch:
 
 def _may_repeat(portion: Portion) -> bool:
     return any(
-        part.is_too_large or has_repeats(buffers.values(by_schema(part.batches())[0][0]))
+        part.is_too_large or has_repeats(buffers.values(part.whole()[0][0]))
         for part in portion.within_limit()
     )

@@ -1,4 +1,4 @@
-"""Joins sources in any order and of any size: Arrow's hash lookup, on a part of the ids at a time."""
+"""Joins sources in any order and of any size, with Arrow's hash table on one part at a time."""
 
 from collections.abc import Collection, Iterator, Sequence
 from itertools import permutations
@@ -76,11 +76,10 @@ class ShuffledJoin:
     def _joined(self, portion: Portion) -> Iterator[Batch]:
         tables, excused = [], []
         for place in range(len(self._sides)):
-            batches = portion.batches(place)
-            # Only one id's repeats can be too many, and a few show that as well as all.
-            own = by_schema(
-                pa.concat_batches([b[:2]]) if portion.is_too_large else b for b in batches
-            )
+            if portion.is_too_large:  # one id's repeats, which a few rows show as well as all
+                own = by_schema(pa.concat_batches([rows[:2]]) for rows in portion.batches(place))
+            else:
+                own = portion.whole(place)
             tables.append([rows for rows in own if rows.num_columns > 1])
             excused += [rows[0] for rows in own if rows.num_columns == 1]
         columns = [[rows[0] for rows in own] for own in tables]
