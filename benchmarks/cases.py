@@ -101,6 +101,11 @@ _FEATURES = {
     "text labels": (Input(write=inputs.text_labels), {}),
     "nullable labels": (Input(vary=inputs.partly_labelled), {}),
 }
+LOG_SHARE = 0.4
+_USERS = {"integer": inputs.users, "text": inputs.text_users}
+_IDS = {"integer": inputs.ids, "text": inputs.text_ids}
+_GROUP_PEERS = [replace(DUCKDB, run=peers.duckdb_groups), replace(POLARS, run=peers.polars_groups)]
+_DUCKDB_JOIN = replace(DUCKDB, name="DuckDB's join into rocstream", run=peers.duckdb_join)
 _THREADS = sorted({CORES, *(2**power for power in range(CORES.bit_length()))})
 
 RACES = [
@@ -198,6 +203,49 @@ RACES = [
         Input(vary=inputs.two_models),
         [ours(contenders.compare), PLAIN_RUN.within(5)],
         rounds=5,
+    ),
+    *(
+        Race(
+            "Logs",
+            f"group AUC, {kind} ids",
+            Input(share=LOG_SHARE, vary=vary),
+            [ours(contenders.groups), *(peer.beaten(2.5) for peer in _GROUP_PEERS)],
+            rounds=3,
+        )
+        for kind, vary in _USERS.items()
+    ),
+    *(
+        Race(
+            "Logs",
+            f"clusters and AUC's interval, {kind} ids",
+            Input(share=LOG_SHARE, vary=vary),
+            [
+                ours(contenders.clusters),
+                replace(PLAIN_RUN, input=None).within(6),
+                replace(DECODE, run=contenders.decode_users),
+            ],
+        )
+        for kind, vary in _USERS.items()
+    ),
+    *(
+        Race(
+            "Logs",
+            f"a shuffled join, {kind} ids",
+            Input(share=LOG_SHARE, vary=vary, write=inputs.shuffled),
+            [ours(contenders.join), _DUCKDB_JOIN.within(1.5)],
+            rounds=3,
+        )
+        for kind, vary in _IDS.items()
+    ),
+    *(
+        Race(
+            "Logs",
+            f"a join in the same order, {kind} ids",
+            Input(share=LOG_SHARE, vary=vary, write=inputs.in_step),
+            [ours(contenders.join), replace(DECODE, run=contenders.decode_sides).within(1.5)],
+            rounds=5,
+        )
+        for kind, vary in ({"rising": inputs.rising_ids} | _IDS).items()
     ),
     *(
         Race(

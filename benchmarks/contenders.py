@@ -5,6 +5,7 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -44,6 +45,26 @@ def compare(data):
     return measures(comparison["score"])
 
 
+def groups(data, **options):
+    return {"group_auc": rs.evaluate_stream(data.path, group="user", **options).group_auc()}
+
+
+def clusters(data):
+    interval = rs.evaluate_stream(data.path, cluster="user").interval("roc_auc")
+    assert interval.low < interval.high
+    return {"roc_auc": interval.value}
+
+
+def join(data, **options):
+    scores, labels = sides(data)
+    evaluation = rs.evaluate_stream(scores, labels=labels, id="id", **options)
+    return measures(evaluation) | {"rows": evaluation.n_rows}
+
+
+def sides(data):
+    return f"{data.path}/scores", f"{data.path}/labels"
+
+
 def arrays_auc(arrays):
     return {"roc_auc": rs.evaluate(*arrays).roc_auc()}
 
@@ -81,6 +102,16 @@ def run_python(*arguments):
 def decode(data, threads=CORES):
     """The limit: read the two columns as rocstream does, and do nothing with them."""
     return {"rows": sum(map_batches(data, lambda batches: sum(map(len, batches)), threads))}
+
+
+def decode_users(data):
+    return decode(replace(data, more=("user",)))
+
+
+def decode_sides(data):
+    scores, labels = (f"{side}/0.parquet" for side in sides(data))
+    decode(replace(data, path=scores, label="id"))
+    return decode(replace(data, path=labels, score="id"))
 
 
 def map_batches(data, fold, threads=CORES, batch_rows=BATCH_ROWS):

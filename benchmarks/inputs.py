@@ -12,9 +12,11 @@ import data as shapes
 import numpy as np
 import oracle
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 SLICES = 1000
+ROWS_A_USER = 20
 TINY_FILE_ROWS = 1000
 
 
@@ -28,10 +30,11 @@ class Data:
     span: tuple[float, float] = (0, 1)  # the range for peers that need one to lay out their bins
     label: str = "label"
     score: str = "score"
+    more: tuple[str, ...] = ()
 
     @property
     def columns(self):
-        return [self.label, self.score]
+        return [self.label, self.score, *self.more]
 
 
 def plain(columns, random):
@@ -55,6 +58,31 @@ def sliced(columns, random):
 def two_models(columns, random):
     score = columns["score"]
     return columns | {"other": score ** random.lognormal(0, 0.3, len(score)).astype(score.dtype)}
+
+
+def users(columns, random):
+    rows = len(columns["score"])
+    return columns | {"user": random.integers(rows // ROWS_A_USER, size=rows)}
+
+
+def text_users(columns, random):
+    return (columns := users(columns, random)) | {"user": _as_text(columns["user"])}
+
+
+def ids(columns, random):
+    return columns | {"id": random.permutation(len(columns["score"]))}
+
+
+def rising_ids(columns, random):
+    return columns | {"id": np.arange(len(columns["score"]))}
+
+
+def text_ids(columns, random):
+    return (columns := ids(columns, random)) | {"id": _as_text(columns["id"])}
+
+
+def _as_text(numbers):
+    return pc.binary_join_element_wise("user-", pa.array(numbers + 10**9).cast(pa.string()), "")
 
 
 def parquet(table, path):
@@ -89,6 +117,22 @@ def csv(table, path):
     write_csv(table, path)
 
 
+def in_step(table, path, order=None):
+    """A folder of scores and one of labels."""
+    labels = table.drop("score")
+    sides = {
+        "scores": table.drop("label"),
+        "labels": labels if order is None else labels.take(order),
+    }
+    for name, side in sides.items():
+        (path / name).mkdir(parents=True)
+        parquet(side, path / name / "0.parquet")
+
+
+def shuffled(table, path):
+    in_step(table, path, np.random.default_rng(2).permutation(len(table)))
+
+
 def tiny_files(table, path):
     path.mkdir()
     for start in range(0, len(table), TINY_FILE_ROWS):
@@ -105,7 +149,7 @@ class Input:
     bits: int = 32  # int8 and float32, or int64 and float64
     vary: Callable = plain
     write: Callable = parquet
-    copies: int = 1  # hard links to the one file
+    copies: int = 1  # hard links to the one file or, if it has ids, copies with other ids
 
 
 class Store:
@@ -134,14 +178,27 @@ class Store:
 
     def _linked(self, data, copies):
         def link(folder):
-            folder.mkdir()
-            for number in range(copies):
-                os.link(data.path, folder / f"{number}.parquet")
+            own = Path(data.path)
+            for file in own.glob("*/*.parquet") if own.is_dir() else [own]:
+                target = folder / file.parent.name if own.is_dir() else folder
+                target.mkdir(parents=True)
+                for number in range(copies):
+                    _copy(file, target / f"{number}.parquet", number)
 
         path, rows = Path(f"{data.path}-{copies}-times"), data.rows * copies
         if not path.exists():
             _publish(path, link)
         return replace(data, path=str(path), rows=rows, truth=data.truth | {"rows": rows})
+
+
+def _copy(file, target, number):
+    names = {"user", "id"} & {*pq.read_schema(file).names}
+    if not (names and number):
+        os.link(file, target)
+        return
+    table, (name,) = pq.read_table(file), names
+    moved = pc.add(table[name], number * len(table))
+    parquet(table.drop(name).append_column(name, moved), target)
 
 
 def _table(recipe, rows):

@@ -27,6 +27,18 @@ def areas(y, p, weight=None):
     return areas_of_counts(*(np.add.reduceat(weight * side, starts) for side in (~y, y)))
 
 
+def group_auc(y, p, user):
+    """By the sum of each user's positives' ranks, which a tie shares."""
+    order = np.lexsort((p, user))
+    y, p, user = y[order], p[order], user[order]
+    ties = np.flatnonzero(np.concatenate([[True], (p[1:] != p[:-1]) | (user[1:] != user[:-1])]))
+    lengths, rows, hits = np.diff(ties, append=len(y)), np.bincount(user), np.bincount(user, y)
+    ranks = (ties + (lengths + 1) / 2).repeat(lengths) - (rows.cumsum() - rows)[user]
+    both = (hits > 0) & (hits < rows)
+    wins = np.bincount(user, ranks * y) - hits * (hits + 1) / 2
+    return np.average(wins[both] / (hits * (rows - hits))[both], weights=rows[both])
+
+
 def truth(table):
     """The measures of a table. Scores outside [0, 1] are read as logits for the losses."""
     table = table.drop_null()
@@ -37,6 +49,10 @@ def truth(table):
         return {"mean_slice_auc": np.mean([areas(y[i], p[i])["roc_auc"] for i in slices])}
     weight = table["weight"].to_numpy() if "weight" in table.column_names else None
     answer, p = areas(y, p, weight), p.astype(np.float64)
+    if "user" in table.column_names:
+        answer["group_auc"] = group_auc(
+            y, p, table["user"].combine_chunks().dictionary_encode().indices.to_numpy()
+        )
     p = p if p.min() >= 0 and p.max() <= 1 else sigmoid(p)
     return answer | {
         "log_loss": -np.average(np.log(np.where(y, p, 1 - p).clip(EPSILON)), weights=weight),
@@ -53,7 +69,7 @@ def check(answer, expected, tolerance):
     """Areas must be within `tolerance` and their own bounds; the rest is never approximate."""
     assert answer
     for name, value in answer.items():
-        allowed = 1e-9 if name in (*LOSSES, "rows") else tolerance
+        allowed = 1e-9 if name in (*LOSSES, "rows", "group_auc") else tolerance
         assert abs(value - expected[name]) <= allowed, f"{name} is {value}, not {expected[name]}"
         if hasattr(value, "error_bounds"):
             low, high = value.error_bounds

@@ -6,6 +6,7 @@ Each imports its library when it runs, so that its peak memory holds no other's.
 import os
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import cache
 
 import contenders
@@ -122,6 +123,38 @@ def duckdb_slices(data):
         for side in (rows - positives, positives)
     )
     return {"mean_slice_auc": np.mean([a["roc_auc"] for a in map(areas_of_counts, *sides)])}
+
+
+def duckdb_groups(data):
+    """Ranks from one window, with each tie's mean. That is quicker than lists or a second window."""
+    query = """
+        select sum(n * (ranks - hits * (hits + 1) / 2) / (hits * (n - hits))) / sum(n)
+        from (
+            select count(*) as n, sum(label) as hits, sum(label * rank) as ranks
+            from (
+                select "user", label, (rank() over own + count(*) over own) / 2 as rank
+                from read_parquet(?) window own as (partition by "user" order by score))
+            group by "user")
+        where hits > 0 and hits < n"""
+    return {"group_auc": _duckdb().execute(query, [data.path]).fetchone()[0]}
+
+
+def polars_groups(data):
+    import polars as pl
+
+    n, hits, y = pl.col("n"), pl.col("hits"), pl.col("label").cast(pl.Float64)
+    ranks = (pl.col("score").rank() * y).sum()
+    users = pl.scan_parquet(data.path).group_by("user").agg(n=pl.len(), hits=y.sum(), ranks=ranks)
+    auc = (pl.col("ranks") - hits * (hits + 1) / 2) / (hits * (n - hits))
+    mean = users.filter((hits > 0) & (hits < n)).select((n * auc).sum() / n.sum())
+    return {"group_auc": mean.collect().item()}
+
+
+def duckdb_join(data):
+    """Into rocstream, and without a check for repeated or unmatched ids."""
+    scores, labels = (_duckdb().read_parquet(f"{side}/*") for side in contenders.sides(data))
+    joined = scores.set_alias("scores").join(labels.set_alias("labels"), "id")
+    return contenders.stream(replace(data, path=joined))
 
 
 def polars(data):

@@ -6,10 +6,12 @@ import sys
 import time
 from dataclasses import replace
 from functools import partial
+from timeit import repeat
 
 import contenders
 import inputs
 import pytest
+from cases import LOG_SHARE
 from harness import FULL_ROWS, PEAK, at_least, at_most, fresh_process, hold_to, peak_memory
 from inputs import Input
 from oracle import check
@@ -91,6 +93,31 @@ def test_scale(share, copies, footprint):
         section="Scale, with the process held to 1 GB",
         case=f"{copies} links to one file" if copies > 1 else "one file",
         targets=[at_least("Rows", 2 * 10**9), at_most(PEAK, CAP / 1e6)] if copies == 40 else [],
+    )
+
+
+@linux_only
+@pytest.mark.parametrize(
+    ("case", "work", "recipe"),
+    [
+        ("group AUC", contenders.groups, Input(LOG_SHARE, vary=inputs.users)),
+        (
+            "a shuffled join",
+            contenders.join,
+            Input(LOG_SHARE, vary=inputs.ids, write=inputs.shuffled),
+        ),
+    ],
+    ids=["groups", "join"],
+)
+def test_logs_at_ten_times_the_rows(case, work, recipe, footprint, store, measure, benchmark, rows):
+    megabytes, growth = max(256 * rows // FULL_ROWS, 1), "Time over a tenth of the rows"
+    work, tenth = partial(work, memory_limit=f"{megabytes}MB"), store(recipe)
+    row = {"section": "Logs past memory", "case": f"{case}, limit {megabytes} MB"}
+    footprint(
+        work, replace(recipe, copies=10), targets=[at_most(PEAK, 700), at_most(growth, 15)], **row
+    )
+    measure.note(
+        {growth: benchmark.stats["min"] / min(repeat(partial(work, tenth), number=1, repeat=3))}
     )
 
 
