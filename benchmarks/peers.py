@@ -126,7 +126,7 @@ def duckdb_slices(data):
 
 
 def duckdb_groups(data):
-    """Ranks from one window, with each tie's mean. That is quicker than lists or a second window."""
+    """Ranks from one window, with each tie's mean, which is quicker than a second window."""
     query = """
         select sum(n * (ranks - hits * (hits + 1) / 2) / (hits * (n - hits))) / sum(n)
         from (

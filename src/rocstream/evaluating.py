@@ -85,7 +85,7 @@ def evaluate_stream(
         views = job.first_pass(runner, request, [checked], tolerance, spill_dir, memory_limit)
         return Evaluation(job.second_pass(runner, request, views, tolerance)[0])
 
-    source = _joined({"the scores": (source, ["score"])}, labels, id, unmatched)
+    source = _joined({"the scores": (source, ["score"])}, labels, id, unmatched, checked)
     return Venue(filesystem, threads, progress, spill_dir, executor).run(
         evaluated, source, request, checked
     )
@@ -109,10 +109,10 @@ def compare(
 ) -> Comparison:
     """Evaluate several scores on the same rows, with paired differences between them.
 
-    `scores` lists columns or expressions, or maps the models' names to them. Without it, `source`
-    maps the names to a source each, which are joined by `id`. It takes the sources and options of
-    `evaluate_stream`, and reads at least twice. A source that can be read only once is spooled to
-    `spill_dir`. A row that lacks one score is left out for all.
+    `scores` lists columns or expressions, or maps the models' names to them. `source` may
+    instead map the names to a source each, which are joined by `id`. It takes the sources and
+    options of `evaluate_stream`, and reads at least twice. A source that can be read only once is
+    spooled to `spill_dir`. A row that lacks one score is left out for all.
 
     >>> import rocstream as rs
     >>> rows = {"label": [0, 1, 0, 1], "old": [0.1, 0.4, 0.5, 0.8], "new": [0.1, 0.6, 0.5, 0.8]}
@@ -128,9 +128,12 @@ def compare(
     roles = [f"score:{i}" for i in range(len(named))]
     request.columns |= zip(roles, named.values(), strict=True)
     scored = {"the scores": (source, roles)}
-    if scores is None:
-        each = zip(named, source.values(), roles, strict=True)
-        scored = {f"the scores of {quote(name)}": (own, [role]) for name, own, role in each}
+    if id is not None and isinstance(source, Mapping) and set(map(str, source)) == set(named):
+        own = {str(name): each for name, each in source.items()}
+        scored = {
+            f"the scores of {quote(n)}": (own[n], [role])
+            for n, role in zip(named, roles, strict=True)
+        }
 
     def compared(runner: Runner, memory_limit: int) -> Comparison:
         with ExitStack() as stack:
@@ -146,7 +149,7 @@ def compare(
         return Comparison(Paired(dict(zip(named, views, strict=True)), pairings))
 
     return Venue(filesystem, threads, progress, spill_dir, executor).run(
-        compared, _joined(scored, labels, id, unmatched), request, checked
+        compared, _joined(scored, labels, id, unmatched, checked), request, checked
     )
 
 
@@ -171,11 +174,15 @@ def _names_of(sources: Any, id: Ids | None) -> list[str]:
 
 
 def _joined(
-    scored: Mapping[str, tuple[Any, list[str]]], labels: Any, id: Ids | None, unmatched: Any
+    scored: Mapping[str, tuple[Any, list[str]]],
+    labels: Any,
+    id: Ids | None,
+    unmatched: Any,
+    options: Options,
 ) -> Any:
     """The one source, or the join of several."""
     if labels is not None or len(scored) > 1:
-        return Join.parse(scored, labels, id, unmatched)
+        return Join.parse(scored, labels, id, unmatched, options)
     if id is not None or list(one_or_many(unmatched)) not in ([], ["error"]):
         raise InputError("id and unmatched are for joining a second source. Pass it as labels.")
     return next(iter(scored.values()))[0]

@@ -70,7 +70,7 @@ def test_an_evaluator_a_join_and_a_monitor_take_them(tmp_path):
         (5, 4, 0.5, "'clicks': 5 positives are more than the total of 4"),
         (0.25, 4, 0.5, "'clicks': 0.25 is no number of rows"),
         (1, -4, 0.5, "'shown': -4 is no number of rows"),
-        (1, None, 0.5, "'shown': the count is missing"),
+        (1, None, 0.5, "'shown': the total is missing"),
         (1, 4, None, "'score': the score is missing"),
     ],
 )

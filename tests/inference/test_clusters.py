@@ -193,6 +193,8 @@ def test_groups_inside_clusters_vary_by_the_cluster():
         rs.evaluate_stream(rows, group="user").interval("ndcg", k=3).stderr
     )
     assert nested.assumes == "independent clusters of user"
+    crossed = rs.evaluate_stream(copies, group="user", cluster="request")
+    assert "several clusters" in crossed.interval("ndcg").reason
 
 
 @pytest.mark.parametrize("gap", [None, "", math.nan])

@@ -37,7 +37,7 @@ def assert_same(got, expected):
     assert got.scalars() == approx(expected.scalars(), rel=1e-10, nan_ok=True)
     assert list(got.slices) == list(expected.slices)
     for key, part in expected.slices.items():
-        assert got.slices[key].roc_auc() == approx(part.roc_auc())
+        assert got.slices[key].roc_auc() == approx(part.roc_auc(), nan_ok=True)
 
 
 def counts(e):
@@ -103,7 +103,7 @@ def test_any_source_on_either_side(kind, in_order, tmp_path):
 
 @pytest.mark.parametrize("spell", [int, "u{}".format, None])
 def test_sources_in_the_same_order_are_not_shuffled(spell, monkeypatch):
-    monkeypatch.delattr(shuffled.ShuffledJoin, "add")
+    monkeypatch.delattr(shuffled.ShuffledJoin, "take")
     rows = ROWS.sort_by("id") if spell is None else with_ids(ROWS, spell)
     scores, labels = rows.select(["id", "score"]).to_batches(333), rows.select(["id", "label", "w"])
     e = rs.evaluate_stream(scores, labels=labels.to_batches(500), id="id", filter="w > 0.5")
@@ -116,6 +116,13 @@ def test_a_repeat_in_the_same_order_is_found(ids):
     message = refusal(scores, {"id": ids, "label": [0, 1, 0, 1]})
     assert "1 id is repeated in the scores" in message
     assert "1 id is repeated in the labels" in message
+
+
+def test_two_queries_on_one_connection():
+    connection, n = duckdb.connect(), 2_500_000  # more than its first batch
+    scores = connection.sql(f"select range as id, range % 7 as score from range({n})")
+    labels = connection.sql(f"select range as id, range % 2 as label from range({n})")
+    assert counts(rs.evaluate_stream(scores, labels=labels, id="id", unmatched="drop")) == (n, 0, 0)
 
 
 def test_repeats_and_strays_are_shown():
@@ -148,7 +155,9 @@ def test_unmatched_rows_may_be_dropped_or_negative():
     assert (
         rs.evaluate_stream(SCORES, labels=LABELS[:0], id="id", unmatched="negative").n_negative == N
     )
-    assert "weight is missing" in refusal(SCORES, positives, unmatched="negative", weight="w")
+    assert "weight cannot come from the labels" in refusal(
+        SCORES, positives, unmatched="negative", weight="w"
+    )
     assert "Filter the labels" in refusal(SCORES, positives, unmatched="negative", filter="w > 0")
 
 
@@ -163,6 +172,60 @@ def test_a_filter_on_one_side_excuses_the_other_and_comes_before_repeats():
     )
     e = rs.evaluate_stream(long, labels=LABELS, id="id", filter="model == other")
     assert_same(e, rs.evaluate_stream(ROWS, score="other"))
+
+
+def test_a_long_table_does_not_hide_missing_scores():
+    long = {
+        "id": [1, 2, 3, 1, 3],
+        "model": list("aaabb"),
+        "os": [0, 0, 1, 0, 1],
+        "score": [0.5] * 5,
+    }
+    message = refusal(long, {"id": [1, 2, 3], "label": [0, 1, 1]}, filter=["model == b", "os == 0"])
+    assert "1 id is in the labels but not in the scores: 2. 1 matched" in message
+
+
+def test_a_filter_holds_for_each_source_that_has_its_column():
+    scores = {"id": [1, 2, 3], "score": [0.1, 0.2, 0.3], "split": list("aab")}
+    labels = {"id": [1, 2, 3, 4], "label": [0, 1, 1, 0], "split": list("aabb")}
+    assert rs.evaluate_stream(scores, labels=labels, id="id", filter="split == a").n_rows == 2
+    labels = {"id": [1, 2, 3], "label": [0, 1, 1], "split": list("abb")}
+    assert "not in the labels: 2." in refusal(scores, labels, filter="split == a")
+
+
+def test_a_predicted_label_beside_the_scores_is_never_read():
+    options = {"weight": pc.if_else(pc.field("label") == 1, 1.0, 10.0), "by": "label"}
+    e = rs.evaluate_stream(
+        SCORES.append_column("label", [1 - Y]), labels=LABELS, id="id", **options
+    )
+    assert_same(e, rs.evaluate_stream(ROWS, **options))
+
+
+def test_a_plain_list_of_the_positives(tmp_path):
+    pyarrow.csv.write_csv(LABELS.filter(Y == 1).select(["id"]), tmp_path / "frauds.csv")
+    e = rs.evaluate_stream(SCORES, labels=tmp_path / "frauds.csv", id="id", unmatched="negative")
+    assert_same(e, rs.evaluate_stream(ROWS))
+    assert "no column 'label'" in refusal(SCORES, tmp_path / "frauds.csv")
+    pairs = {"id": [1, 2], "score": [[0.1, 0.9], [0.9, 0.1]]}
+    frauds = {"id": [2], "label": ["fraud"]}
+    assert "positive class" in refusal(pairs, frauds, positive="fraud", unmatched="negative")
+
+
+def test_a_pandas_index_may_be_the_id():
+    scores, labels = (side.to_pandas().set_index("id") for side in (SCORES, LABELS[::-1]))
+    assert_same(
+        rs.evaluate_stream(scores, labels=labels["label"], id="id"), rs.evaluate_stream(ROWS)
+    )
+
+
+def test_a_time_is_one_id_in_any_unit_zone_or_spelling():
+    times = pa.array([0, 3600 * 10**9, 10**9 // 2, 1, 2], pa.timestamp("ns", "Europe/Berlin"))
+    texts = ["1970-01-01", "1970-01-01T01:00:00Z", "1970-01-01 00:00:00.5"]
+    texts += [f"1970-01-01 00:00:00.00000000{n}" for n in (1, 2)]
+    e = rs.evaluate_stream(
+        {"id": times, "score": range(5)}, labels={"id": texts, "label": [1] * 5}, id="id"
+    )
+    assert e.n_rows == 5
 
 
 def test_ids_of_several_columns_or_other_names():
@@ -187,6 +250,7 @@ def test_each_side_is_read_in_its_own_way_and_named_in_errors(truth, tmp_path):
     scores["score"] = [0.1, 0.2]
     assert "truth.csv), id " in refusal(scores, sides["labels"], positive=2)
     assert "In the labels" in refusal(scores, sides["labels"], by="shop")
+    assert "Did you mean 'os'" in refusal(SCORES, LABELS, by="oss")
 
 
 def test_a_source_for_each_model():
@@ -198,6 +262,13 @@ def test_a_source_for_each_model():
             {"a": old, "b": SCORES[:-9]}, labels=LABELS, id="id", unmatched="drop", **options
         ),
         rs.compare({"a": old, "b": ROWS[:-9]}, id="id", unmatched="drop", **options),
+        rs.compare(
+            {"b": ROWS[:-9], "a": ROWS},
+            scores={"a": "other", "b": "score"},
+            id="id",
+            unmatched="drop",
+            **options,
+        ),
         rs.compare(
             ROWS.drop("label")[:-9],
             scores=["other", "score"],

@@ -151,8 +151,9 @@ class Checker:
             row = int(missing.argmax())
             cell = batch.columns[role][row].as_py()
             value = "null" if cell is None else "empty" if cell == "" else "NaN"
+            what = "total" if role == "count" and self._options.total else role.partition(":")[0]
             problem = (
-                f"the {role.partition(':')[0]} is missing ({value}). "
+                f"the {what} is missing ({value}). "
                 'Correct it, or pass missing="drop" to leave such rows out.'
             )
             raise self._error(batch, role, CellError(problem, row, missing="drop"))

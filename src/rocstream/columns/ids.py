@@ -1,5 +1,6 @@
 """A column of ids, of any type, in one spelling. 7, "7" and "7.0" are one id."""
 
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from decimal import Decimal
@@ -11,8 +12,9 @@ import pyarrow as pa
 from rocstream.columns import buffers
 from rocstream.columns.text import LARGEST_EXACT_INTEGER
 from rocstream.errors import CellError
-from rocstream.kernels.hashes import has_float_text, hash_integers, hash_texts
+from rocstream.kernels.hashes import find_floats_and_times, hash_integers, hash_texts
 from rocstream.kernels.jit import Array
+from rocstream.spelling import identity
 
 Id: TypeAlias = int | str
 
@@ -20,6 +22,7 @@ _WHOLE = r"^(0|-?[1-9]\d{0,18})$"
 # Whole numbers as pandas and warehouses write them, and as R and Spark do.
 _WITH_ZEROS = r"^(0|-?[1-9]\d*)(?:\.0+|,00?)$"
 _WITH_EXPONENT = r"^-?[1-9](?:(?:\.\d+)?[eE]\+|\.\d+E)\d\d?$"
+_TIME = re.compile(r"\d{4}-\d\d-\d\d[ T](?:[\d:]+\.\d{6}(\d+))?", re.ASCII)
 _ROUNDED = "the id is a float that may have been rounded. Store ids as integers or text."
 
 
@@ -27,9 +30,10 @@ def id_column(column: pa.Array) -> pa.Array:
     """The ids as int64 or as text."""
     column = _decoded(column)
     kind = column.type
-    if column.null_count:
-        row = int(buffers.values(column.is_null()).argmax())
-        raise CellError("the id is missing, so no label could find the row. Fill it in.", row)
+    may_lack = column.null_count or pa.types.is_floating(kind)
+    if may_lack and (missing := buffers.values(column.is_null(nan_is_null=True))).any():
+        problem = "the id is missing, so no label could find the row. Fill it in, or filter it out."
+        raise CellError(problem, int(missing.argmax()))
     if pa.types.is_floating(kind):
         floats = buffers.values(column)
         largest = min(LARGEST_EXACT_INTEGER, 2 ** (np.finfo(floats.dtype).nmant + 1))
@@ -50,10 +54,15 @@ def id_column(column: pa.Array) -> pa.Array:
 
 
 def respelt(column: pa.Array) -> tuple[pa.Array, list[int]]:
-    """Ids with their whole numbers spelt plainly, and the rows of those that have lost digits."""
+    """Ids with whole numbers and times spelt plainly, and the rows of any that lost digits."""
     pc, rounded = buffers.compute(), list[int]()
-    if column.type == pa.int64() or not has_float_text(*_offsets_and_bytes(column)):
+    if column.type == pa.int64() or not any(
+        found := find_floats_and_times(*_offsets_and_bytes(column))
+    ):
         return column, rounded
+    if found[1]:
+        codes, texts = buffers.encoded(column)
+        column = pa.array(map(_plain_time, texts.to_pylist()), pa.large_string()).take(codes)
     column = pc.replace_substring_regex(column, _WITH_ZEROS, r"\1")
     if not (scientific := pc.match_substring_regex(column, _WITH_EXPONENT)).true_count:
         return column, rounded
@@ -116,6 +125,13 @@ def id_values(column: pa.Array) -> list[Id]:
         if -(2**63) <= (number := int(values[row])) < 2**63:
             values[row] = number
     return values
+
+
+def _plain_time(text: str) -> str:
+    if not (time := _TIME.match(text)):
+        return text
+    nanoseconds = (time[1] or "").rstrip("0")  # which Python drops
+    return f"{identity(text)} and 0.{nanoseconds} us" if nanoseconds else str(identity(text))
 
 
 def _decoded(column: pa.Array) -> pa.Array:

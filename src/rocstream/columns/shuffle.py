@@ -165,10 +165,8 @@ def portions(shuffles: Sequence[Shuffle]) -> list[Portion]:
     """All rows, once they have been added, in portions that suit a thread."""
     for shuffle in shuffles:
         shuffle.settle()
-    n_rows, n_bytes = (
-        np.max([s.n_rows for s in shuffles], 0),
-        np.sum([s.n_bytes for s in shuffles], 0),
-    )
+    n_rows = np.max([shuffle.n_rows for shuffle in shuffles], axis=0)
+    n_bytes = np.sum([shuffle.n_bytes for shuffle in shuffles], axis=0)
     room = sum(shuffle.memory_limit for shuffle in shuffles) // (_HEADROOM * thread_count())
     too_large = n_bytes > max(room, _SMALL_PORTION)
     runs = runs_of(np.append(0, n_rows.cumsum()), _PORTION_ROWS)

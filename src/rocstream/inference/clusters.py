@@ -15,7 +15,7 @@ from rocstream.inference.bootstrap import cell_starts
 from rocstream.inference.resamples import Cells
 from rocstream.kernels.bins import sum_cells
 from rocstream.kernels.jit import Array
-from rocstream.kernels.layout import KEY
+from rocstream.kernels.layout import KEY, N_QUERIES, N_SPLIT
 from rocstream.metrics import thresholds
 from rocstream.metrics.counts import ratio
 from rocstream.metrics.measures import Measure
@@ -25,6 +25,7 @@ from rocstream.state.buckets import Buckets, bucket_options
 from rocstream.state.histograms import UNLIMITED
 
 FEWEST_CLUSTERS, _FEWEST_WITH_A_CLASS = 15, 5
+_MOST_SPLIT = 0.05  # of the groups, as where a few sessions pass midnight
 TOO_FEW_CLUSTERS = "there are too few clusters"
 
 
@@ -54,17 +55,18 @@ class Clusters:
 
     def too_few(self, measure: Measure | None = None, **parameters: Any) -> str | None:
         """Why there can be no interval, for a measure or else for a curve, if there cannot."""
-        sizes, with_class = (
-            self._sizes(measure, parameters),
-            np.count_nonzero(self._weights, axis=0),
-        )
+        sizes = self._sizes(measure, parameters)
+        with_class = np.count_nonzero(self._weights, axis=0)
+        sums = self._buckets.groups.queries if measure and measure.interval == "queries" else None
+        if sums is not None and sums[:, N_SPLIT].sum() > _MOST_SPLIT * sums[:, N_QUERIES].sum():
+            return "groups lie in several clusters; name a cluster that holds whole groups"
         if (n := np.count_nonzero(sizes)) < FEWEST_CLUSTERS:
             return f"{TOO_FEW_CLUSTERS}: about {n}, where an interval takes {FEWEST_CLUSTERS}"
         if sizes.max() > 0.75 * sizes.sum():
             return f"{TOO_FEW_CLUSTERS}: one holds over three quarters of the rows"
         for n, name in zip(with_class.tolist(), ("negatives", "positives"), strict=True):
             if 0 < n < _FEWEST_WITH_A_CLASS and (measure is None or measure.needs_labels):
-                return f"{TOO_FEW_CLUSTERS} with {name}: {n}, where {_FEWEST_WITH_A_CLASS} will do"
+                return f"{TOO_FEW_CLUSTERS} with {name}: {n}, where it takes {_FEWEST_WITH_A_CLASS}"
         return None
 
     def left_out(self, measure: Measure, **parameters: Any) -> Array:

@@ -83,10 +83,8 @@ class Pair:
         return list(combinations(range(len(self.pairing.starts)), 2)).index(self.places)
 
     def _of_area(self, area: int) -> float:
-        spread, whole = (
-            self.pairing.moments[self._place, 0, int(area != AUC), 1],
-            self.views[0].whole,
-        )
+        spread = self.pairing.moments[self._place, 0, int(area != AUC), 1]
+        whole = self.views[0].whole
         sums = spread, whole.weights[:, 0], whole.squares[:, 0]
         # DeLong conditions on the classes' sizes.
         return _sandwich(*(sums if area == AUC else (each.sum() for each in sums)))

@@ -6,7 +6,7 @@ from rocstream.kernels.jit import Array, helper, kernel, recast, step
 from rocstream.kernels.layout import POSITIVE
 
 _FEW = 256
-_PLUS, _COMMA, _MINUS, _POINT, _ZERO, _NINE = b"+,-.09"
+_PLUS, _COMMA, _MINUS, _POINT, _ZERO, _NINE, _COLON = b"+,-.09:"
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -92,15 +92,15 @@ def hash_texts(offsets: Array, data: Array) -> Array:
 
 
 @kernel()
-def has_float_text(offsets: Array, data: Array) -> bool:
-    """Whether any text starts as 7.0, 7,0 and 1e+05 do."""
+def find_floats_and_times(offsets: Array, data: Array) -> tuple[bool, bool]:
+    """Whether any text starts as 7.0, 7,0 and 1e+05 do, and any as a date with a time does."""
+    floats = times = False
     for i in range(len(offsets) - 1):
         first, end, _ = _leading_number(data, offsets[i], offsets[i + 1])
-        if first < end < offsets[i + 1] - 1 and (
-            data[end] == _POINT or data[end] == _COMMA or data[end + 1] == _PLUS
-        ):
-            return True
-    return False
+        if first < end < offsets[i + 1] - 1:
+            floats |= data[end] == _POINT or data[end] == _COMMA or data[end + 1] == _PLUS
+            times |= end - first == 4 and offsets[i + 1] - first > 13 and data[first + 13] == _COLON
+    return floats, times
 
 
 @kernel("hashes")

@@ -20,12 +20,12 @@ KEY, SCORE, MASS, SQUARES = 0, 1, 2, 4
 PLAIN_WIDTH, WEIGHTED_WIDTH = 4, 6
 
 # A query is what users call a group: rows that are ranked against each other. A row of query sums
-# counts all queries, those with a positive, those with both classes, and those with a positive
-# whose rows differ in weight.
-N_QUERIES, N_RANKED, N_TWO_CLASS, N_UNEVEN = range(4)
+# counts all queries, those with a positive, those with both classes, those with a positive whose
+# rows differ in weight, and those that lie in several buckets.
+N_QUERIES, N_RANKED, N_TWO_CLASS, N_UNEVEN, N_SPLIT = range(5)
 # For each way to weigh a query's AUC: the sum of those weights, and next to it that of the AUCs.
-BY_ROWS, EQUALLY, BY_POSITIVES = 4, 6, 8
+BY_ROWS, EQUALLY, BY_POSITIVES = 5, 7, 9
 # Over queries with a positive: their weight, reciprocal rank and NDCG; then NDCG at k = 1, 2, ...
-RANKED_WEIGHT, RECIPROCAL_RANK, NDCG = 10, 11, 12
+RANKED_WEIGHT, RECIPROCAL_RANK, NDCG = 11, 12, 13
 MAX_K = 100
 QUERY_WIDTH = NDCG + 1 + MAX_K

@@ -16,6 +16,7 @@ from rocstream.kernels.layout import (
     MAX_K,
     N_QUERIES,
     N_RANKED,
+    N_SPLIT,
     N_TWO_CLASS,
     N_UNEVEN,
     NDCG,
@@ -131,10 +132,15 @@ def walk_queries(
         first, stop = np.uint64(starts[query]), np.uint64(starts[query + 1])
         above, negative_above = walk[_ROWS], walk[_NEGATIVE]
         least, most = walk[_LEAST] if above else np.inf, walk[_MOST]
-        lowest, n, hits, negative, positive = marks[order[first]], 0.0, 0.0, 0.0, 0.0
+        lowest = highest = marks[order[first]]
+        n = hits = negative = positive = 0.0
         for i in range(first, stop):
             row = order[i]
-            side, lowest = marks[row] & 1, min(lowest, marks[row])
+            side, lowest, highest = (
+                marks[row] & 1,
+                min(lowest, marks[row]),
+                max(highest, marks[row]),
+            )
             copies = 1.0 if counts is None else np.rint(counts[row])
             weight = 1.0 if weights is None else weights[row]
             mass = weight if counts is None else weight * counts[row]
@@ -151,4 +157,5 @@ def walk_queries(
                 n = hits = negative = positive = 0.0
         walk[_ROWS], walk[_NEGATIVE], walk[_LEAST], walk[_MOST] = above, negative_above, least, most
         if len(places):
+            sums[places[lowest >> 1], N_SPLIT] += lowest >> 1 != highest >> 1
             _close(walk, sums[places[lowest >> 1]])

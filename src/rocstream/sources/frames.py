@@ -110,12 +110,16 @@ def _to_table(frame: Any, request: Request, origin: str) -> tuple[pa.Table, froz
         wanted = frame.select(list(request.select(frame.schema.names, origin)))
         return pa.Table.from_arrays(wanted.columns, schema=wanted.schema), frozenset()
     labels = list(frame if isinstance(frame, Mapping) else frame.columns)
+    index = frame.index.names if library(frame) == "pandas" else ()
+    labels += (levels := [name for name in index if name is not None and name not in labels])
     names = [str(label) for label in labels]
     columns, narrow, wanted = {}, set(), request.select(names, origin)
     if isinstance(frame, Mapping):
         check_aligned({quote(name): frame[labels[names.index(name)]] for name in wanted})
     for name, uses in wanted.items():
-        columns[name], is_narrow = as_column(frame[labels[names.index(name)]], name)
+        label = labels[names.index(name)]
+        own = frame.index.get_level_values(label).to_series() if label in levels else frame[label]
+        columns[name], is_narrow = as_column(own, name)
         if EXPRESSION in uses and library(frame) == "pandas" and not request.asks_for_nan:
             columns[name] = _nan_as_null(columns[name])
         if is_narrow and "score" in uses:

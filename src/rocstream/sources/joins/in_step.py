@@ -12,8 +12,9 @@ from rocstream.columns import buffers
 from rocstream.columns.batch import Batch, Piece
 from rocstream.columns.ids import id_hashes, of_one_type
 from rocstream.columns.shuffle import Portion, Shuffle, portions
+from rocstream.kernels.jit import Array
 from rocstream.kernels.shuffle import has_repeats
-from rocstream.sources.joins.sides import Side, joined_batch, passing
+from rocstream.sources.joins.sides import Side, joined_batch
 from rocstream.sources.source import Source
 from rocstream.state.spill_file import Folder
 from rocstream.state.state import Matches
@@ -80,7 +81,10 @@ class InStep:
 
     def _joined(self, parts: list[Batch]) -> Batch:
         pairs = list(zip(self._sides, parts, strict=True))
-        masks = [mask for mask in map(passing, parts) if mask is not None]
+        masks: dict[str, Array] = {}
+        for role, mask in (each for side, part in pairs for each in side.passes(part).items()):
+            if (masks.setdefault(role, mask) != mask).any():
+                raise OutOfStep
         progress = sum(part.progress for part in parts)
         if masks and not all(side.has_id(part).all() for side, part in pairs):
             raise OutOfStep  # a row that is filtered out needs no id
@@ -90,7 +94,7 @@ class InStep:
         if self._matches is None:
             self._note(ids)
         if masks:
-            kept = np.logical_and.reduce(masks)
+            kept = np.logical_and.reduce(list(masks.values()))
             ids, pairs = (
                 ids.filter(buffers.wrap(kept)),
                 [(s, part.where(kept)) for s, part in pairs],

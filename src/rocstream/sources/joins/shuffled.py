@@ -1,7 +1,10 @@
 """Joins sources in any order and of any size, with Arrow's hash table on one part at a time."""
 
-from collections.abc import Collection, Iterator, Sequence
-from itertools import permutations
+from collections.abc import Callable, Collection, Iterator, Sequence
+from functools import partial
+from itertools import compress, permutations
+from operator import not_
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -14,38 +17,59 @@ from rocstream.kernels.jit import Array
 from rocstream.kernels.rows import mark_used
 from rocstream.kernels.shuffle import has_repeats
 from rocstream.sources.joins.mismatches import Mismatches
-from rocstream.sources.joins.sides import Side, joined_batch, passing
+from rocstream.sources.joins.sides import Side, joined_batch
+from rocstream.sources.request import PASSES
 from rocstream.sources.source import Source
 from rocstream.state.spill_file import Folder
 from rocstream.state.state import Matches
+from rocstream.threads import map_threads
+
+
+class _Rows(NamedTuple):
+    """One side's rows in a portion."""
+
+    kept: list[pa.RecordBatch]  # one for each schema
+    filtered_out: list[pa.RecordBatch]  # only whether each failed each filter
+    ids: pa.Array
+    filtered_ids: pa.Array
+
+    def failures(self) -> dict[str, Array]:
+        roles = self.filtered_out[0].schema.names[1:] if self.filtered_out else []
+        return {
+            role: np.concatenate([buffers.values(rows[role]) for rows in self.filtered_out]) > 0
+            for role in roles
+        }
 
 
 class ShuffledJoin:
-    """`add` all batches of all sides, and then read `source`. Close it to free the rows.
+    """`take` each side and add all its batches, and then read `source`. Close it to free the rows.
 
     With `has_labels`, the last side gives no score.
     """
 
     def __init__(
-        self,
-        sides: Sequence[Side],
-        unmatched: Collection[str],
-        memory_limit: int,
-        folder: Folder,
-        *,
-        has_labels: bool,
+        self, unmatched: Collection[str], memory_a_side: int, folder: Folder, *, has_labels: bool
     ) -> None:
-        self._sides, self._unmatched, self._has_labels = sides, unmatched, has_labels
-        share = memory_limit // len(sides)
-        self._shuffles = [Shuffle(lambda rows: id_hashes(rows[0]), share, folder) for _ in sides]
-        self._found = Mismatches(sides)
+        self._unmatched, self._has_labels = unmatched, has_labels
+        self._memory_a_side, self._folder = memory_a_side, folder
+        self._sides: list[Side] = []
+        self._shuffles: list[Shuffle] = []
+        self._found = Mismatches([])
+        self._choosing: set[str] | None = None
 
-    def add(self, place: int, batch: Batch) -> None:
-        side, shuffle = self._sides[place], self._shuffles[place]
-        if (kept := passing(batch)) is not None and not kept.all():
-            # Their ids stay, so that the other sides' rows for them do not count as unmatched.
+    def take(self, side: Side) -> Callable[[Batch], None]:
+        """The next side. Any thread may hand its batches to the function that this returns."""
+        self._sides.append(side)
+        self._shuffles.append(Shuffle(lambda r: id_hashes(r[0]), self._memory_a_side, self._folder))
+        return partial(self._add, side, self._shuffles[-1])
+
+    def _add(self, side: Side, shuffle: Shuffle, batch: Batch) -> None:
+        if (passes := side.passes(batch)) and not (kept := np.all([*passes.values()], 0)).all():
+            # Their ids stay, so that the other sides' rows for them need not count as unmatched.
             rest = batch.where(~kept)
-            shuffle.add(pa.record_batch({"id": side.ids(rest.where(side.has_id(rest)))}))
+            rest = rest.where(side.has_id(rest))
+            failed = {role: buffers.wrap(~mask) for role, mask in side.passes(rest).items()}
+            shuffle.add(pa.record_batch({"id": side.ids(rest)} | failed))
             batch = batch.where(kept)
         columns = {role: buffers.plain(column) for role, column in side.values(batch).items()}
         shuffle.add(pa.record_batch({"id": side.ids(batch)} | columns))
@@ -61,6 +85,9 @@ class ShuffledJoin:
 
     def _pieces(self, threads: int) -> Iterator[Iterator[Batch]]:
         self._found, found = Mismatches(self._sides), portions(self._shuffles)
+        if self._choosing is None:
+            is_filtered = any(side.filters for side in self._sides)
+            self._choosing = set().union(*map_threads(self._choosing_in, found * is_filtered))
         size = sum(file.size or 0 for side in self._sides for file in side.source.files)
         return (self._batches(portion, size / len(found)) for portion in found)
 
@@ -73,34 +100,54 @@ class ShuffledJoin:
                 batch.progress, progress = progress, 0
                 yield batch
 
-    def _joined(self, portion: Portion) -> Iterator[Batch]:
-        tables, excused = [], []
+    def _read(self, portion: Portion) -> list[_Rows]:
+        """Each side's, with ids of one type."""
+        found = []
         for place in range(len(self._sides)):
             if portion.is_too_large:  # one id's repeats, which a few rows show as well as all
                 own = by_schema(pa.concat_batches([rows[:2]]) for rows in portion.batches(place))
             else:
                 own = portion.whole(place)
-            tables.append([rows for rows in own if rows.num_columns > 1])
-            excused += [rows[0] for rows in own if rows.num_columns == 1]
-        columns = [[rows[0] for rows in own] for own in tables]
-        *ids, filtered_out = _concatenated([*columns, excused])
+            is_out = [rows.schema.names[1].startswith(PASSES) for rows in own]
+            found += [list(compress(own, map(not_, is_out))), list(compress(own, is_out))]
+        ids = _concatenated([[rows[0] for rows in own] for own in found])
+        return [_Rows(*found[i : i + 2], *ids[i : i + 2]) for i in range(0, len(found), 2)]
+
+    def _choosing_in(self, portion: Portion) -> set[str]:
+        """The filters that choose among the rows of one id, as that of a model in a long table.
+
+        An id that fails only those is not left out on purpose: it lacks the row that was wanted.
+        """
+        found: set[str] = set()
+        for rows in (rows for part in portion.within_limit() for rows in self._read(part)):
+            if rows.filtered_out:
+                has_another = _is_in(rows.filtered_ids, rows.ids)
+                found |= {role for role, out in rows.failures().items() if out[has_another].any()}
+        return found
+
+    def _joined(self, portion: Portion) -> Iterator[Batch]:
+        sides = self._read(portion)
+        ids = [rows.ids for rows in sides]
         all_ids, places = _outer_join(ids)
         if (places < 0).any() or any(len(own) < len(all_ids) for own in ids):
             repeating = [place for place, own in enumerate(ids) if has_repeats(id_hashes(own))]
             if [place for place in repeating if self._found.add_repeats(place, ids[place])]:
                 return
-            used = buffers.wrap(kept := self._sort_out(all_ids, places >= 0, filtered_out))
+            used = buffers.wrap(kept := self._sort_out(all_ids, places >= 0, sides))
             all_ids, places = all_ids.filter(used), places[:, kept]
         else:
             self._found.add(Matches(len(all_ids)))
-        yield from self._gathered(all_ids, tables, places)
+        yield from self._gathered(all_ids, [rows.kept for rows in sides], places)
 
-    def _sort_out(self, ids: pa.Array, present: Array, filtered_out: pa.Array) -> Array:
+    def _sort_out(self, ids: pa.Array, present: Array, sides: list[_Rows]) -> Array:
         """Count the ids by the sides that have them, and say which give a row."""
         matched = present.all(axis=0)
         lonely = ~matched
-        if len(filtered_out):
-            lonely &= buffers.values(buffers.compute().is_in(ids, filtered_out)) == 0
+        for rows in sides:
+            for role, failed in rows.failures().items():
+                if role not in (self._choosing or ()):
+                    passed = present[[role in side.filters for side in self._sides]].any(axis=0)
+                    lonely &= passed | ~_is_in(ids, rows.filtered_ids.filter(buffers.wrap(failed)))
         unlabelled = lonely & present[:-1].all(axis=0) & self._has_labels
         counts = (int(rows.sum()) for rows in (matched, unlabelled, lonely & ~unlabelled))
         self._found.add(Matches(*counts))
@@ -136,6 +183,10 @@ class ShuffledJoin:
                     taken = buffers.wrap(rows[i] - np.int32(starts[i][kind]))
                     columns |= {role: tables[i][kind][role].take(taken) for role in side.roles}
             yield joined_batch(self._sides, own_ids, columns)
+
+
+def _is_in(ids: pa.Array, others: pa.Array) -> Array:
+    return buffers.values(buffers.compute().is_in(ids, others)).view(bool)
 
 
 def _concatenated(runs: list[list[pa.Array]]) -> list[pa.Array]:

@@ -1,21 +1,23 @@
 """The sources of a join: which columns each gives, and its batches in a form that can be joined."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial, reduce
+from functools import partial
 from itertools import chain, islice
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
 
 from rocstream.columns import buffers
 from rocstream.columns.batch import Batch, RowLocation
-from rocstream.columns.ids import hashes_and_gaps, id_column
+from rocstream.columns.ids import hashes_and_gaps, id_column, id_values
 from rocstream.columns.numbers import to_floats
-from rocstream.errors import CellError, InputError, printable, quote
+from rocstream.columns.pairs import holds_pairs
+from rocstream.errors import CellError, InputError, printable, quote, suggest
 from rocstream.kernels.jit import Array
+from rocstream.options import Label
 from rocstream.sources import names as naming
 from rocstream.sources.conditions import Condition
 from rocstream.sources.expression_text import mentioned
@@ -29,6 +31,7 @@ from rocstream.sources.request import (
 )
 from rocstream.sources.source import Source
 
+T = TypeVar("T")
 _ID, _BETWEEN_IDS = "id:", "\x1f"
 
 
@@ -40,6 +43,7 @@ class Given:
     source: Any
     ids: Sequence[str]
     roles: Sequence[str]  # which it alone may give
+    listed_as: Label | None = None  # the label of all its rows, if it has nothing but ids
 
 
 @dataclass(eq=False)
@@ -47,6 +51,8 @@ class _Offer(Request):
     """A request that also takes whichever `offered` columns its source turns out to have."""
 
     offered: dict[str, Any] = field(default_factory=dict)
+    listed_as: Label | None = None
+    names: Sequence[str] | None = None  # once they are known
 
     def select(
         self, names: Sequence[str], origin: str, partition: Partition = NO_PARTITION
@@ -65,11 +71,11 @@ class _Offer(Request):
         return super().pick(batch, location, partition, **how)
 
     def _settle(self, names: Sequence[str]) -> None:
-        while self.offered:
-            role, column = self.offered.popitem()
-            name = column.column if isinstance(column, Condition) else column
-            if naming.split(name, names)[0] if isinstance(name, str) else mentioned(name, names):
-                self.columns[role] = column
+        if self.names is None:
+            self.names = names
+            self.columns |= {r: c for r, c in self.offered.items() if _refers_to(c, names)}
+            if self.listed_as is not None and len(names) == len(_id_roles(self.columns)):
+                self.columns["label"] = buffers.compute().scalar(self.listed_as)
 
 
 @dataclass
@@ -80,16 +86,20 @@ class Side:
     source: Source
     columns: dict[str, Any]
     numeric: set[str]
-    first: Batch | None
+    bfloat16: frozenset[str]
+    has_pairs: bool  # of scores, one for each class
 
     @property
     def roles(self) -> list[str]:
         return [role for role in self.columns if not role.startswith((_ID, PASSES))]
 
+    @property
+    def filters(self) -> list[str]:
+        return [role for role in self.columns if role.startswith(PASSES)]
+
     def ids(self, batch: Batch) -> pa.Array:
         """In one spelling. Several columns make one text."""
-        roles = [role for role in self.columns if role.startswith(_ID)]
-        ids = [batch.read(role, self.columns[role], id_column) for role in roles]
+        ids = [self._read(batch, role, id_column) for role in _id_roles(self.columns)]
         if len(ids) == 1:
             return ids[0]
         texts = [column.cast(pa.large_string()) for column in ids]
@@ -98,10 +108,15 @@ class Side:
 
     def has_id(self, batch: Batch) -> Array:
         present = np.ones(len(batch), bool)
-        for role in (role for role in self.columns if role.startswith(_ID)):
-            gaps = batch.read(role, self.columns[role], hashes_and_gaps)[1]
+        for role in _id_roles(self.columns):
+            gaps = self._read(batch, role, hashes_and_gaps)[1]
             present &= True if gaps is None else ~gaps
         return present
+
+    def passes(self, batch: Batch) -> dict[str, Array]:
+        """For each of its filters, which rows pass."""
+        masks = {role: checked_mask(batch.columns[role]) for role in self.filters}
+        return {role: buffers.values(m.fill_null(False)).view(bool) for role, m in masks.items()}
 
     def values(self, batch: Batch) -> dict[str, pa.Array]:
         """Numbers in text are read here, since each side has its own decimal mark."""
@@ -109,55 +124,80 @@ class Side:
         for role, column in columns.items():
             is_text = buffers.is_text(column.type) or pa.types.is_dictionary(column.type)
             if role in self.numeric and is_text:
-                reader = partial(to_floats, decimal=batch.decimal)
-                floats = batch.read(role, self.columns[role], reader)[0]
+                floats = self._read(batch, role, partial(to_floats, decimal=batch.decimal))[0]
                 columns[role] = buffers.wrap(floats, floats == floats)
         return columns
 
-
-def passing(batch: Batch) -> Array | None:
-    """Which rows pass a side's filters, if it has any."""
-    masks = [checked_mask(c) for role, c in batch.columns.items() if role.startswith(PASSES)]
-    kept = [buffers.values(mask.fill_null(False)).view(bool) for mask in masks]
-    return reduce(np.logical_and, kept) if kept else None
+    def _read(self, batch: Batch, role: str, reader: Callable[[pa.Array], T]) -> T:
+        if not self.source.files:  # every side would be "the table"
+            batch = replace(batch, location=replace(batch.location, origin=self.name))
+        return batch.read(role, self.columns[role], reader)
 
 
 def open_sides(
     given: Sequence[Given], request: Request, opener: Callable[[Any, Request], Source]
-) -> list[Side]:
-    """A column that may lie anywhere comes from the first source that has it."""
+) -> Iterator[Side]:
+    """One at a time. A filter holds for each that has its column, and the first gives any other.
+
+    Scores often come with a predicted label, so what refers to the label is left to the labels.
+    """
     wanted = request.columns | {f"{PASSES}{i}": part for i, part in enumerate(request.filters)}
-    unclaimed = {r: c for r, c in wanted.items() if not any(r in each.roles for each in given)}
     uses = NUMERIC_USES | ({"label"} if "total" in wanted else set())
-    numeric, sides = {role for role in wanted if role.partition(":")[0] in uses}, []
+    numeric = {role for role in wanted if role.partition(":")[0] in uses}
+    unclaimed = {r: c for r, c in wanted.items() if not any(r in each.roles for each in given)}
+    label = [wanted["label"]] if "label" not in unclaimed and type(wanted["label"]) is str else []
+    shared = {role: column for role, column in unclaimed.items() if not _refers_to(column, label)}
+    earlier: list[str] = []
     for each in given:
         own = {role: wanted[role] for role in each.roles}
         text, columns = request.text, request.text.columns or ()
         if not all(naming.matches(str(name), columns) for name in own.values()):
             text = text._replace(columns=None)  # those of another side's files
         own |= {f"{_ID}{i}": name for i, name in enumerate(each.ids)}
-        is_last = each is given[-1]
-        offer = (
-            _Offer(own | unclaimed, (), text) if is_last else _Offer(own, (), text, {**unclaimed})
-        )
-        is_path = isinstance(each.source, str | os.PathLike)
+        offered = {r: c for r, c in shared.items() if r in unclaimed or r.startswith(PASSES)}
+        required = own | unclaimed if each is given[-1] else own
+        offer = _Offer(required, (), text, offered, each.listed_as)
         try:
-            source, first = _peeked(opener(each.source, offer))
+            source, head = _peeked(opener(each.source, offer))
         except InputError as error:
-            raise InputError(f"In {each.title}, {error}", **error.suggested) from error
+            absent = [c for c in unclaimed.values() if not _refers_to(c, offer.names or ())]
+            hint = _lacking(absent, earlier) if offer.names and each is given[-1] else ""
+            raise InputError(f"In {each.title}, {error}{hint}", **error.suggested) from error
+        earlier += offer.names or ()
+        offer.names = offer.names or ()
+        is_path = isinstance(each.source, str | os.PathLike)
         name = f"{each.title} ({os.fspath(each.source)})" if is_path else each.title
-        sides.append(Side(name, source, offer.columns, numeric, first))
-        offer.offered.clear()
+        bfloat16 = frozenset(role for batch in head for role in batch.bfloat16)
+        has_pairs = any(holds_pairs(batch.columns[role]) for batch in head for role in each.roles)
+        yield Side(name, source, offer.columns, numeric, bfloat16, has_pairs)
         unclaimed = {r: c for r, c in unclaimed.items() if r not in offer.columns}
-    return sides
 
 
-def _peeked(source: Source) -> tuple[Source, Batch | None]:
+def _id_roles(columns: Mapping[str, Any]) -> list[str]:
+    return [role for role in columns if role.startswith(_ID)]
+
+
+def _refers_to(column: Any, names: Sequence[str]) -> bool:
+    name = column.column if isinstance(column, Condition) else column
+    return bool(naming.split(name, names)[0] if isinstance(name, str) else mentioned(name, names))
+
+
+def _lacking(absent: Sequence[Any], names: Sequence[str]) -> str:
+    name = getattr(absent[0], "column", absent[0]) if absent else None
+    return (
+        f" Nor do the scores have {quote(name)}. {suggest(name, names)}"
+        if type(name) is str
+        else ""
+    )
+
+
+def _peeked(source: Source) -> tuple[Source, list[Batch]]:
+    """The source, still whole, and its first batch, which settles which columns it has."""
     batches = source.batches()
     head = list(islice(batches, 1))
     if not source.repeatable:
         source = replace(source, pieces=lambda _: [chain(head, batches)])
-    return source, next(iter(head), None)
+    return source, head
 
 
 @dataclass(slots=True)
@@ -171,7 +211,7 @@ class _IdLocation(RowLocation):
         if row is None:
             return printable(self.origin)
         row = row if self.positions is None else self.positions(row)
-        return f"{printable(self.origin)}, id {shown_id(self.ids[row].as_py())}"
+        return f"{printable(self.origin)}, id {shown_id(id_values(self.ids[row : row + 1])[0])}"
 
     def error(self, column: str, cell: CellError) -> InputError:
         owners = (s for s in self.sides if column in (str(s.columns[role]) for role in s.roles))
@@ -180,9 +220,9 @@ class _IdLocation(RowLocation):
 
 
 def joined_batch(sides: Sequence[Side], ids: pa.Array, columns: Mapping[str, pa.Array]) -> Batch:
-    narrow = [side.first.bfloat16 for side in sides if side.first is not None]
+    narrow = frozenset[str]().union(*(side.bfloat16 for side in sides))
     location = _IdLocation("the joined rows", ids=ids, sides=sides)
-    return Batch(dict(columns), location, bfloat16=frozenset().union(*narrow))
+    return Batch(dict(columns), location, bfloat16=narrow)
 
 
 def shown_id(value: int | str) -> str:
