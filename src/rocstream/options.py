@@ -314,9 +314,11 @@ def _same(name: str, value: Any) -> Any:
 
 def _expression(role: str, value: Any) -> Any:
     if not is_expression(value):
+        in_a_dict = "put them in a dict for evaluate_stream(), and pass the key"
+        way = "call evaluate() or update_arrays()" if role in ROLES[:3] else in_a_dict
         raise InputError(
             f"{role} must be a column name or a pyarrow.compute expression, not {quote(value)}. "
-            "For arrays, call evaluate() or update_arrays()."
+            f"For arrays, {way}."
         )
     return value
 

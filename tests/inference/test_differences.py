@@ -77,3 +77,15 @@ def test_slices_rules_tables_and_saved_files_take_any_measure(tmp_path):
     assert c.slices[1].cost_band("new", "old").low == approx(alone.cost_band("new", "old").low)
     assert c.check("difference.precision(threshold=0.4).low > 0 in every slice")
     assert not c.check("difference.recall(threshold=0.4).high > 0")
+
+
+@pytest.mark.parametrize("cluster", [None, "user"])
+def test_a_model_does_not_differ_from_its_rounded_copy(cluster):
+    p_values = []
+    for seed in range(8):
+        y, p = sample("balanced", 30_000, seed)
+        rows = {"label": y, "old": p, "new": p.astype(np.float32), "user": np.arange(len(y)) % 999}
+        c = rs.compare(rows, scores=["old", "new"], cluster=cluster)
+        names = ("roc_auc", "bedroc", "croc_auc", "roc_auc(max_fpr=0.1)", "ks")
+        p_values += [c.difference("new", "old", name).p_value for name in names]
+    assert np.mean(np.array(p_values) < 0.05) <= 0.05

@@ -79,3 +79,19 @@ def test_its_intervals_are_those_of_an_evaluation(late, tmp_path):
     assert len(monitor.windows(by="country", rolling="6h")) > 0
     with pytest.raises(rs.InputError, match="cluster cannot be changed"):
         monitor.alter(cluster=None)
+
+
+def test_a_fault_that_also_makes_all_ids_one_is_seen(tmp_path):
+    rows = sessions()
+    broken = rows["user"].to_numpy() >= 60 * 24 * 13
+    for name, value in (("user", 0), ("score", 1 - rows["score"].to_numpy() / 4)):
+        rows = rows.drop(name).append_column(name, [np.where(broken, value, rows[name])])
+    alerts = watched(tmp_path / "m.db", rows, cluster="user").alerts()
+    assert "psi" in {alert.rule for alert in alerts}
+
+
+def test_a_backfill_of_many_windows_keeps_all_buckets(tmp_path):
+    rows = sessions()[::4].combine_chunks()
+    monitor = watched(tmp_path / "m.db", rows, cluster="user")
+    stderr = rs.evaluate_stream(rows, cluster="user").interval("brier").stderr
+    assert monitor.evaluation().interval("brier").stderr == approx(stderr)

@@ -15,13 +15,18 @@ from rocstream.state.buckets import N_BUCKETS, Buckets, bucket_bins, bucket_opti
 class BucketAccumulator(GroupAccumulator):
     """A group for each bucket that has occurred. A row's code is its bucket's id."""
 
-    def __init__(self, options: Options) -> None:
+    def __init__(self, options: Options, *, apart: bool = False) -> None:
+        """Slices that will be taken `apart` do not share out the buckets and bins."""
         super().__init__(bucket_options(options), bucket_bins(1, max(options.max_bins // 32, 128)))
-        self._width = N_BUCKETS
+        self._width, self._apart = N_BUCKETS, apart
 
     def add(self, rows: Rows, owners: Array | None = None, n_owners: int = 1) -> None:
         """Take complete rows, each with its slice's place. Those may grow in number."""
-        self._width, self._max_bins = bucket_width(n_owners), bucket_bins(n_owners, self._max_bins)
+        if not self._apart:
+            self._width, self._max_bins = (
+                bucket_width(n_owners),
+                bucket_bins(n_owners, self._max_bins),
+            )
         if (short := n_owners * N_BUCKETS - len(self._groups)) > 0:
             self._groups = np.pad(self._groups, (0, short), constant_values=-1)
         codes = bucket_ids(rows, owners, self._width)

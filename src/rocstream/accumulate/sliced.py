@@ -16,12 +16,12 @@ from rocstream.state.slices import SliceKey, Slices, check_slice_count
 class SliceAccumulator(GroupAccumulator):
     """A group for each key that has occurred."""
 
-    def __init__(self, options: Options, exact_bins: int = 0) -> None:
+    def __init__(self, options: Options, exact_bins: int = 0, *, apart: bool = False) -> None:
         super().__init__(options, options.max_slice_bins, exact_bins)
         self._options = options
         self._places: dict[SliceKey, int] = {}
         self._keys: Sequence[SliceKey] = ()  # which the codes stand for
-        self._buckets = BucketAccumulator(options) if options.clustered_by else None
+        self._buckets = BucketAccumulator(options, apart=apart) if options.clustered_by else None
 
     def add(self, rows: Rows) -> None:
         if rows.keys is not self._keys or not rows.complete:

@@ -29,6 +29,8 @@ def write_table(table: pa.Table, path: Path) -> None:
         if path.suffix.lower() == ".parquet":
             pyarrow.parquet.write_table(table, scratch)
         else:
+            for name, note in (table.schema.metadata or {}).items():  # CSV has no other place
+                table = table.append_column(name.decode(), pa.repeat(note.decode(), len(table)))
             columns = [_as_text(column) for column in table.columns]
             names = _as_text(pa.array(table.column_names)).to_pylist()
             pyarrow.csv.write_csv(pa.table(columns, names), str(scratch))

@@ -1,6 +1,7 @@
 """The variance of a difference between two models, from what their pairing added up."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import combinations
 from typing import Any
@@ -31,19 +32,29 @@ class Pair:
     places: tuple[int, int]
     pairing: Pairing
 
-    def variance(self, measure: Measure, **parameters: Any) -> tuple[float, float]:
-        if self.views[0].options.clustered_by:
-            return _of_buckets(*self._left_out(measure, parameters))
-        if measure.interval == "mean":
+    def variance(self, measure: Measure, value: float, **parameters: Any) -> tuple[float, float]:
+        """Of `value`, which is the first model's measure less the second's."""
+        clustered, kind = self.views[0].options.clustered_by, measure.interval
+        if clustered and kind in ("mean", "queries"):
+            return _of_buckets(*(Clusters(v).left_out(measure, **parameters) for v in self.views))
+        if kind == "mean":
             return self._of_mean(measure.formula), math.inf
-        if measure.area is not None:
+        if not clustered and measure.area is not None:
             return self._of_area(measure.area) * np.ptp(measure.limits) ** 2, math.inf
-        if measure.interval in ("share", "matrix"):
-            drawn = self._at_threshold(measure, **parameters)
+        if not clustered and kind in ("share", "matrix"):
+            return _of_draws(*self._at_threshold(measure, **parameters))
+
+        def measured(masses: Iterable[Array]) -> list[Array]:
+            sides = zip(self._cells, masses, strict=True)
+            return [cells.measured(measure, own, **parameters) for cells, own in sides]
+
+        if clustered:
+            variance, freedom = _of_buckets(*measured(self._cells_left_out))
         else:
-            sides = zip(self._cells, self._redrawn, strict=True)
-            drawn = [cells.measured(measure, masses, **parameters) for cells, masses in sides]
-        return percentiles(np.subtract(*drawn), 0.95)[2] ** 2, math.inf
+            variance, freedom = _of_draws(*measured(self._redrawn))
+        # What lies inside the cells is not resampled, so that part is taken to be all noise.
+        unseen = value - np.subtract(*measured(cells.masses[None] for cells in self._cells))[0]
+        return variance + unseen**2, freedom
 
     def cost_variance(self) -> tuple[Array, Any]:
         """At each point of GRID."""
@@ -71,12 +82,6 @@ class Pair:
             all_but_one(t[used, :, : len(c.starts)])
             for t, c in zip(tables, self._cells, strict=True)
         ]
-
-    def _left_out(self, measure: Measure, parameters: dict[str, Any]) -> list[Array]:
-        if measure.interval in ("mean", "queries"):
-            return [Clusters(view).left_out(measure, **parameters) for view in self.views]
-        sides = zip(self._cells, self._cells_left_out, strict=True)
-        return [cells.measured(measure, masses, **parameters) for cells, masses in sides]
 
     @property
     def _place(self) -> int:
@@ -123,7 +128,11 @@ class Pair:
         return [measure.of_matrix(as_matrix(own), **parameters) for own in drawn]
 
 
-def _of_buckets(first: Array, second: Array) -> tuple[Any, int]:
+def _of_draws(first: Array, second: Array) -> tuple[Any, float]:
+    return percentiles(first - second, 0.95)[2] ** 2, math.inf
+
+
+def _of_buckets(first: Array, second: Array) -> tuple[Any, float]:
     """Under the null a difference has no skew, so all buckets count as degrees of freedom."""
     return jackknife(first - second)[0], len(first) - 1
 

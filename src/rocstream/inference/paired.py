@@ -23,6 +23,8 @@ from rocstream.state.file import Document
 from rocstream.state.saved import document_of, state_from
 from rocstream.state.slices import in_order
 
+_ROUNDING = 1e-13  # of a measure: sums in another order may differ by this much
+
 
 @dataclass(frozen=True, eq=False)
 class Paired:
@@ -117,12 +119,15 @@ def _difference(
         return no_interval(value, level, TOO_FEW_ROWS)
     if clustered and (reason := Clusters(first).too_few(measure, **parameters)):
         return no_interval(value, level, reason)
-    variance, freedom = pair.variance(measure, **parameters)
+    variance, freedom = pair.variance(
+        measure, value if pair.views[0] is first else -value, **parameters
+    )
     if not math.isfinite(variance):
         return no_interval(value, level, TOO_FEW_ROWS)
     # Where every row moves alike there is no variance, but the next row might not.
     n = first.whole.effective_rows.min() if measure.area == AUC else first.effective_rows
     stderr = math.sqrt(variance) or abs(value) / math.sqrt(FEWEST_CLUSTERS if clustered else n)
+    stderr = max(stderr, min(abs(value), _ROUNDING * abs(own)))
     half = stderr * (t_score(freedom, level) if clustered else z_score(level))
     doubt = doubt_of(first, measure, own).less(doubt_of(second, measure, other))
     low, high = np.ravel(doubt.allowed_for(value - half, value + half, stderr)).tolist()

@@ -22,6 +22,8 @@ def widened(tally: Array, effect: Array, z: float) -> Any:
     margins = (stdtrit(np.arange(1, FEW_BUCKETS), ndtr(z)) / z) ** 2
     # A reference that was evaluated without clusters has no bucket, and one bucket tells nothing.
     factor = np.fmax(effect, 1) * np.append([1, np.nan], margins)[n_buckets]
+    # A cluster that lasts, as when all ids turn to 0, is evidence anew in each step of time.
+    factor = np.fmin(factor, np.maximum(tally[..., t.VOLUME] / tally[..., t.FILLED], 1))
     tally = tally.copy()
     tally[..., t.SQUARED] *= factor[..., None]
     return tally
@@ -68,11 +70,11 @@ def entropy_variance(tally: Array) -> Any:
     )
 
 
-def volume_stderr(weights: Array, count: Array) -> Any:
+def volume_stderr(weights: Array, count: Array, n_steps: Array) -> Any:
     """On the log scale, beyond a Poisson count's. Clusters fall into the buckets at random."""
     total = weights.sum(axis=-1)
     variance = _variance(weights - total[..., None] / FEW_BUCKETS) / total**2
-    return np.sqrt(np.nan_to_num(variance - 1 / count, neginf=0).clip(0))
+    return np.sqrt(np.nan_to_num(np.minimum(variance, 1 / n_steps) - 1 / count, neginf=0).clip(0))
 
 
 def _classes(tally: Array) -> tuple[Array, Array, Array]:

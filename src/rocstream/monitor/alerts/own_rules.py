@@ -155,7 +155,12 @@ class OwnRule:
             return _Result(key, True)
         message = f"{outcome.rule}: {outcome.reason}" if outcome.reason else str(outcome)
         where = f" for {slice_name(self._by, key)}" if key else ""
-        return _Result(key, False, outcome.value, message + where)
+        assuming = (
+            f", assuming {outcome.assumes}"
+            if self._session.settings.options.cluster and outcome.assumes
+            else ""
+        )
+        return _Result(key, False, outcome.value, message + where + assuming)
 
     def _earlier(self, place: int) -> list[dict[SliceKey, int]]:
         return [self._volumes(i) for i in range(max(place - _EARLIER_WINDOWS, 0), place)]

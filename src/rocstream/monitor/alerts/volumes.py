@@ -8,7 +8,7 @@ from rocstream.kernels.jit import Array
 from rocstream.monitor.alerts.changes import Change, count_change
 from rocstream.monitor.alerts.design_effects import volume_stderr
 from rocstream.monitor.alerts.pools import WEEKS, Pools, median
-from rocstream.monitor.alerts.tallies import BY_WEIGHT, VOLUME, by_bucket
+from rocstream.monitor.alerts.tallies import BY_WEIGHT, FILLED, VOLUME, by_bucket
 from rocstream.monitor.calendar import DAY, HOUR
 
 RULE, LIMIT = "volume", float(np.log(2))
@@ -43,7 +43,8 @@ class Volumes:
         known = (due & (lasts + 1 >= lengths))[:, None] & (count + least > 0)
         stderr: Array | float = 0.0
         if pools.baseline.is_clustered:
-            stderr = volume_stderr(pools(lasts, lengths, by_bucket(BY_WEIGHT)), count)
+            weights = pools(lasts, lengths, by_bucket(BY_WEIGHT))
+            stderr = volume_stderr(weights, count, pools(lasts, lengths, FILLED))
         return count_change(count, np.where(known, least, np.nan), most, stderr)._replace(
             then=usual
         )

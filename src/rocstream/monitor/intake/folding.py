@@ -119,7 +119,7 @@ class _Mixed:
     def __init__(self, options: Options) -> None:
         self._options = options
         wide = replace(options, by=("the window", *options.by), max_slices=_MOST_WINDOWS)
-        self._windows = SliceAccumulator(replace(wide, slice_bins=options.max_bins))
+        self._windows = SliceAccumulator(replace(wide, slice_bins=options.max_bins), apart=True)
         self._slices = SliceAccumulator(wide) if options.by else None
         self._float_type: str | None = None
 
