@@ -136,7 +136,7 @@ def duckdb_groups(data):
                 from read_parquet(?) window own as (partition by "user" order by score))
             group by "user")
         where hits > 0 and hits < n"""
-    return {"group_auc": _duckdb().execute(query, [data.path]).fetchone()[0]}
+    return {"group_auc": _duckdb().execute(query, [data.path]).fetchall()[0][0]}
 
 
 def polars_groups(data):

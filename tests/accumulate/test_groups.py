@@ -190,3 +190,10 @@ def test_who_cannot_keep_groups_whole_refuses(tmp_path):
         rs.evaluate([0, 1], [0.1, 0.2], group="user")
     with ThreadPoolExecutor(1) as pool, pytest.raises(rs.InputError, match="group cannot be"):
         rs.evaluate_stream(tmp_path, group="user", executor=pool)
+
+
+def test_scores_that_differ_in_their_last_bits():
+    rows = table()
+    nudged = 0.5 + np.random.default_rng(0).integers(40, size=len(rows)) * 2.0**-53
+    rows = rows.set_column(1, "score", [nudged])
+    assert measured(rs.evaluate_stream(rows, group="user")) == expected(rows)

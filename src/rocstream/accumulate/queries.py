@@ -17,7 +17,7 @@ from rocstream.columns.shuffle import Portion, Shuffle, portions
 from rocstream.kernels.hashes import hash_integers
 from rocstream.kernels.jit import Array
 from rocstream.kernels.layout import QUERY_WIDTH
-from rocstream.kernels.queries import WALK_WIDTH, walk_queries
+from rocstream.kernels.queries import WALK_WIDTH, falling_keys, walk_queries
 from rocstream.kernels.rows import mark_used
 from rocstream.kernels.shuffle import order_by_hash
 from rocstream.options import Options
@@ -29,6 +29,7 @@ from rocstream.state.state import State
 from rocstream.threads import map_threads, thread_count
 
 _LEFT_OPEN = np.empty(0, np.int64)
+_SPARE_BITS = 29  # that a float32 leaves empty in a float64
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,7 +117,8 @@ class QueryAccumulator:
         self._shuffle.close()
 
     def _keep(self, rows: Rows, hashes: Array, owners: Array | None) -> None:
-        columns = {"hash": hashes, "marks": 2 * bucket_ids(rows, owners) + rows.classes}
+        marks = 2 * bucket_ids(rows, owners) + rows.classes
+        columns = {"hash": hashes, "marks": marks if self._options.by else marks.astype(np.uint8)}
         self._shuffle.add(pa.record_batch({n: wrap(c) for n, c in (columns | rows.values).items()}))
 
     def _owners_of(self, codes: Array, keys: Sequence[SliceKey]) -> Array:
@@ -165,4 +167,13 @@ def _ranges(scores: ExactScores) -> Iterator[Rows]:
 
 
 def _downward(scores: Array) -> Array:
-    return scores.argsort()[::-1].astype(np.uint32)
+    """The rows by falling score. Sorting integers takes half the time of `argsort`."""
+    row_bits = len(scores).bit_length()
+    keys = falling_keys(scores, row_bits)
+    keys.sort()
+    order: Array = keys.astype(np.uint32) & ((1 << row_bits) - 1)
+    if scores.dtype == np.float64 or row_bits > _SPARE_BITS:  # the lost bits may have mattered
+        falling = scores.take(order)
+        if (falling[1:] > falling[:-1]).any():
+            order = order.take((-falling).argsort(kind="stable"))
+    return order

@@ -21,7 +21,7 @@ from rocstream.threads import runs_of, thread_count
 
 _TOP_BYTE = 56
 # Portions of this many rows stay in the cache, and up to this many bytes are never too many.
-_PORTION_ROWS, _SMALL_PORTION = 1 << 16, 1 << 23
+_PORTION_ROWS, _SMALL_PORTION = 1 << 17, 1 << 23
 # Working on a portion takes several times its own size.
 _HEADROOM = 8
 
@@ -161,15 +161,15 @@ class Portion(NamedTuple):
             yield self
 
 
-def portions(shuffles: Sequence[Shuffle]) -> list[Portion]:
-    """All rows, once they have been added, in portions that suit a thread."""
+def portions(shuffles: Sequence[Shuffle], size: int = _PORTION_ROWS) -> list[Portion]:
+    """All rows, once they have been added, in portions of about `size` rows or of one part."""
     for shuffle in shuffles:
         shuffle.settle()
     n_rows = np.max([shuffle.n_rows for shuffle in shuffles], axis=0)
     n_bytes = np.sum([shuffle.n_bytes for shuffle in shuffles], axis=0)
     room = sum(shuffle.memory_limit for shuffle in shuffles) // (_HEADROOM * thread_count())
     too_large = n_bytes > max(room, _SMALL_PORTION)
-    runs = runs_of(np.append(0, n_rows.cumsum()), _PORTION_ROWS)
+    runs = runs_of(np.append(0, n_rows.cumsum()), size)
     alone = np.flatnonzero(too_large)
     cuts = np.unique([*(run.start for run in runs), *alone, *(alone + 1), N_PARTS]).tolist()
     return [

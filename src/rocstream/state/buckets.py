@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 N_BUCKETS = 128
 # Past this many slices, each has fewer buckets.
 _MANY_OWNERS, FEW_BUCKETS = 256, 32
-_ALL_BINS, _MOST_BINS, _FEWEST_BINS = 1 << 21, 2048, 64
+_ALL_BINS, _MOST_BINS, _FEWEST_BINS = 1 << 21, 1024, 64
 
 
 def bucket_width(n_owners: int) -> int:

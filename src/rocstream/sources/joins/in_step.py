@@ -1,9 +1,10 @@
 """Sources that have the same ids in the same order need no join, only a check that they do."""
 
+from collections import deque
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
-from itertools import accumulate, pairwise
-from threading import Lock
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
+from threading import Condition, Lock
 
 import numpy as np
 import pyarrow as pa
@@ -20,32 +21,65 @@ from rocstream.state.spill_file import Folder
 from rocstream.state.state import Matches
 from rocstream.threads import map_threads
 
+_AHEAD = 8  # batches of a side that may wait for the others
+
 
 class OutOfStep(Exception):
     """The sources need a real join after all."""
 
 
+@dataclass
 class _Cursor:
-    """A side's rows in order, for one thread at a time."""
+    batches: Iterator[Batch]
+    decoded: deque[Batch] = field(default_factory=deque)
+    is_busy: bool = False
+    has_ended: bool = False
 
-    def __init__(self, side: Side) -> None:
-        self.lock, self._batches = Lock(), filter(len, side.source.batches())
-        self._rest: Batch | None = None
 
-    def next_batch(self) -> Batch | None:
-        rest, self._rest = self._rest, None
-        return rest or next(self._batches, None)
+class _Abreast:
+    """Threads share one. Each decodes whichever side is free and furthest behind."""
 
-    def take(self, n_rows: int) -> list[Batch]:
-        taken = []
-        while n_rows:
-            if (batch := self.next_batch()) is None:
-                raise OutOfStep
-            if len(batch) > n_rows:
-                batch, self._rest = batch.part(0, n_rows), batch.part(n_rows, len(batch))
-            taken.append(batch)
-            n_rows -= len(batch)
-        return taken
+    def __init__(self, sides: Sequence[Side]) -> None:
+        self._cursors = [_Cursor(filter(len, side.source.batches())) for side in sides]
+        self._changed = Condition()
+
+    def next_rows(self) -> list[Batch]:
+        """As many rows of each side, or nothing at the end."""
+        while isinstance(turn := self._turn(), _Cursor):
+            batch = None
+            try:
+                batch = next(turn.batches, None)
+            finally:
+                with self._changed:
+                    turn.decoded += [batch] if batch else []
+                    turn.is_busy, turn.has_ended = False, batch is None
+                    self._changed.notify_all()
+        return turn
+
+    def _turn(self) -> list[Batch] | _Cursor:
+        cursors = self._cursors
+        with self._changed:
+            while not all(cursor.decoded for cursor in cursors):
+                if all(cursor.has_ended and not cursor.decoded for cursor in cursors):
+                    return []
+                if any(c.has_ended and not c.decoded for c in cursors) and any(
+                    c.decoded for c in cursors
+                ):
+                    raise OutOfStep
+                free = [
+                    c for c in cursors if not (c.is_busy or c.has_ended) and len(c.decoded) < _AHEAD
+                ]
+                if free:
+                    (behind := min(free, key=lambda cursor: len(cursor.decoded))).is_busy = True
+                    return behind
+                self._changed.wait()
+            whole = [cursor.decoded.popleft() for cursor in cursors]
+            n_rows = min(map(len, whole))
+            for cursor, batch in zip(cursors, whole, strict=True):
+                if len(batch) > n_rows:
+                    cursor.decoded.appendleft(batch.part(n_rows, len(batch)))
+            self._changed.notify_all()
+            return [batch.part(0, n_rows) if len(batch) > n_rows else batch for batch in whole]
 
 
 class InStep:
@@ -70,14 +104,8 @@ class InStep:
         self._hashes.close()
 
     def _pieces(self, threads: int) -> list[Piece]:
-        cursors = [_Cursor(side) for side in self._sides]
-        return [self._batches(cursors) for _ in range(threads)]
-
-    def _batches(self, cursors: list[_Cursor]) -> Iterator[Batch]:
-        while runs := _next_rows(cursors):
-            ends = sorted({end for run in runs for end in accumulate(map(len, run))})
-            for start, stop in pairwise([0, *ends]):
-                yield self._joined([_part(run, start, stop) for run in runs])
+        abreast = _Abreast(self._sides)
+        return [map(self._joined, iter(abreast.next_rows, [])) for _ in range(threads)]
 
     def _joined(self, parts: list[Batch]) -> Batch:
         pairs = list(zip(self._sides, parts, strict=True))
@@ -125,38 +153,6 @@ class InStep:
             self._matches = Matches(sum(self._sizes))
             self._hashes.close()
         return self._matches
-
-
-def _next_rows(cursors: list[_Cursor]) -> list[list[Batch]]:
-    """The first side's next batch and as many rows of the others, or nothing at the end.
-
-    A thread takes the next side's lock before it lets go of one. So threads keep their order, and
-    all sides decode at once.
-    """
-    held = cursors[0]
-    held.lock.acquire()
-    try:
-        runs = [[first]] if (first := held.next_batch()) else []
-        for cursor in cursors[1:]:
-            cursor.lock.acquire()
-            held, passed = cursor, held
-            passed.lock.release()
-            if first is not None:
-                runs.append(cursor.take(len(first)))
-            elif cursor.next_batch() is not None:
-                raise OutOfStep
-    finally:
-        held.lock.release()
-    return runs
-
-
-def _part(run: list[Batch], start: int, stop: int) -> Batch:
-    """Rows that lie in one of the batches, counting through them all."""
-    for batch in run:
-        if start < len(batch):
-            break
-        start, stop = start - len(batch), stop - len(batch)
-    return batch if stop - start == len(batch) else batch.part(start, stop)
 
 
 def _may_repeat(portion: Portion) -> bool:

@@ -24,6 +24,8 @@ from rocstream.state.spill_file import Folder
 from rocstream.state.state import Matches
 from rocstream.threads import map_threads
 
+_PORTION_ROWS = 1 << 15  # Arrow's hash table takes about 100 bytes for each
+
 
 class _Rows(NamedTuple):
     """One side's rows in a portion."""
@@ -84,7 +86,7 @@ class ShuffledJoin:
             shuffle.close()
 
     def _pieces(self, threads: int) -> Iterator[Iterator[Batch]]:
-        self._found, found = Mismatches(self._sides), portions(self._shuffles)
+        self._found, found = Mismatches(self._sides), portions(self._shuffles, _PORTION_ROWS)
         if self._choosing is None:
             is_filtered = any(side.filters for side in self._sides)
             self._choosing = set().union(*map_threads(self._choosing_in, found * is_filtered))
