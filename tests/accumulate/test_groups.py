@@ -57,7 +57,7 @@ def test_what_is_left_out_is_counted():
     assert (e.n_groups, e.group_auc().n_left_out, e.mrr().n_left_out) == (3, 2, 1)
     assert e.summary()["group_auc"]["n_left_out"] == 2
     assert pickle.loads(pickle.dumps(e.group_auc())).n_groups == 1
-    assert "over 1 groups; 2 left out" in str(e)
+    assert "1 of the groups; 2 left out" in str(e)
     assert "both classes" in rs.evaluate_stream(rows, group="score").group_auc().reason
     assert "pass group" in rs.evaluate_stream(rows).ndcg().reason
     with pytest.raises(rs.InputError, match="from 1 to 100"):

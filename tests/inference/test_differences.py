@@ -89,3 +89,11 @@ def test_a_model_does_not_differ_from_its_rounded_copy(cluster):
         names = ("roc_auc", "bedroc", "croc_auc", "roc_auc(max_fpr=0.1)", "ks")
         p_values += [c.difference("new", "old", name).p_value for name in names]
     assert np.mean(np.array(p_values) < 0.05) <= 0.05
+
+
+@pytest.mark.parametrize("scale", [1e-200, 1e200])
+def test_weights_that_cannot_be_squared_give_a_reason(scale):
+    rows = models(500)
+    c = rs.compare(rows | {"w": rows["w"] * scale}, scores=["old", "new"], weight="w")
+    for found in (c.difference("new", "old", "f1"), c.cost_band("new", "old"), c["new"].band()):
+        assert "too extreme" in found.reason

@@ -179,7 +179,7 @@ def test_the_cost_curve_marks_its_operating_point_and_range(ax):
 def test_a_band_shades_the_curve_before_it(e, ax):
     band = e.band("roc", level=0.9, draws=50)
     band.plot(e.roc_curve().plot(ax, color="red", label="new"))
-    assert legend(ax) == ["new", "No skill", "90% confidence (independent rows)"]
+    assert legend(ax) == ["new", "No skill", "90% confidence, for\nindependent rows"]
     assert sum(line.get_gid() != "guide" for line in ax.lines) == 1
     (shade,) = ax.collections
     assert shade.get_facecolor()[0, :3].tolist() == [1, 0, 0]

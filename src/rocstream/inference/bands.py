@@ -51,7 +51,7 @@ class Band(Curve):
     @classmethod
     def impossible(cls, view: View, x: Array, curve: str, level: float) -> "Band | None":
         """A band of NaN with the reason, if there can be no other."""
-        reason, unknown = view.undefined_reason(), np.full(len(x), np.nan)
+        reason, unknown = view.undefined_reason() or view.extreme_weights, np.full(len(x), np.nan)
         if not reason and view.options.clustered_by:
             reason = Clusters(view).too_few()
         return (

@@ -70,10 +70,8 @@ def interval(
 @np.errstate(all="ignore")  # what cannot be computed comes out as NaN, with a reason
 def _interval(asked: _Asked, widen: bool, parameters: dict[str, Any]) -> Interval:
     view, measure, value, level, *_ = asked
-    if math.isnan(value) or not 1e-290 < view.squares < 1e290:
-        return no_interval(
-            value, level, "the weights are too extreme to square; scale them toward 1"
-        )
+    if math.isnan(value) or view.extreme_weights:
+        return no_interval(value, level, view.extreme_weights)
     (method, spread), margin = _METHODS[measure.interval], 1.0
     if view.options.clustered_by:
         clusters, method = Clusters(view), "jackknife"

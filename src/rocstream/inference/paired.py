@@ -115,8 +115,8 @@ def _difference(
     first, second = views
     own, other = (measure.compute(view, **parameters) for view in views)
     value, clustered = subtract(own, other), first.options.clustered_by
-    if not math.isfinite(value):
-        return no_interval(value, level, TOO_FEW_ROWS)
+    if not math.isfinite(value) or first.extreme_weights:
+        return no_interval(value, level, first.extreme_weights or TOO_FEW_ROWS)
     if clustered and (reason := Clusters(first).too_few(measure, **parameters)):
         return no_interval(value, level, reason)
     variance, freedom = pair.variance(

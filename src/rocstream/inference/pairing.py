@@ -190,8 +190,8 @@ class PairAccumulator:
                 )  # fmt: skip
         for pair, (i, j) in enumerate(self._lookups.pairs):
             a, b = lookups[i], lookups[j]
-            squares = rows.counts if rows.weights is None else rows.weights * rows.mass
-            with np.errstate(invalid="ignore"):  # an infinite logit makes a loss infinite
+            with np.errstate(invalid="ignore", over="ignore"):  # losses and weights may be extreme
+                squares = rows.counts if rows.weights is None else rows.weights * rows.mass
                 centres = a.means - b.means
             n_unknown += add_pair(
                 models[i].scores, models[j].scores, rows.classes, squares, groups,

@@ -71,6 +71,13 @@ class View:
         return float(self.whole.squares.sum())
 
     @property
+    def extreme_weights(self) -> str | None:
+        """Why the weights allow no variance, if they do not."""
+        if 1e-290 < self.squares < 1e290:
+            return None
+        return "the weights are too extreme to square; scale them toward 1"
+
+    @property
     def effective_rows(self) -> float:
         """The number of equally weighted rows that would be as informative."""
         return float(ratio(self.total, self.squares) * self.total)

@@ -49,7 +49,7 @@ def count(value: float) -> str:
 def note(estimate: Estimate) -> str:
     low, high = estimate.error_bounds
     if isinstance(estimate, GroupEstimate) and not estimate.reason:
-        return f"over {estimate.n_groups:,} groups; {estimate.n_left_out:,} left out"
+        return f"{estimate.n_groups:,} of the groups; {estimate.n_left_out:,} left out"
     if estimate.reason or number(low) == number(high):
         return estimate.reason or ""
     return f"binning error: {number(low)} to {number(high)}"

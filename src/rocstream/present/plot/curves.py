@@ -8,6 +8,7 @@ from rocstream.metrics.calibration import Calibration
 from rocstream.metrics.cost import CostCurve
 from rocstream.metrics.curves import CrocCurve, GainsCurve, PrCurve, RocCurve
 from rocstream.present.plot.canvas import UNIT, Canvas, Style
+from rocstream.present.plot.literal import literal
 from rocstream.present.plot.points import FINE, least_positive, subdivided, visible
 from rocstream.present.wording import number
 
@@ -127,7 +128,9 @@ def band(band: Band, canvas: Canvas) -> None:
         color = canvas.style.get("color", line.get_color())
         canvas.ax.fill_between(x, low, high, color=color, alpha=opacity, linewidth=0)
         look = {"linestyle": "-", "linewidth": 7, "alpha": 0.25, "solid_capstyle": "butt"}
-        canvas.guide([], [], f"{100 * band.level:g}% confidence ({band.assumes})", **look)
+        canvas.guide(
+            [], [], f"{100 * band.level:g}% confidence, for\n{literal(band.assumes)}", **look
+        )
     _frame(canvas, band.curve, band.x)
 
 
