@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, pairwise
 from threading import Lock
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -31,10 +31,6 @@ class _Chunk(NamedTuple):
     starts: list[int]
 
 
-# For some rows in the file, each part's offset and size.
-_Run: TypeAlias = Array
-
-
 class Shuffle:
     """Any thread may add batches, of any schemas without dictionaries. Close it to free them."""
 
@@ -50,7 +46,8 @@ class Shuffle:
         self._lock, self._writing = Lock(), Lock()
         self._small: list[pa.RecordBatch] = []
         self._chunks: dict[pa.Schema, list[_Chunk]] = defaultdict(list)
-        self._runs: dict[pa.Schema, list[_Run]] = defaultdict(list)
+        # For each run of rows in the file, each part's offset and size.
+        self._runs: dict[pa.Schema, list[Array]] = defaultdict(list)
         self._n_small = self._n_held = 0
         self.n_rows, self.n_bytes = np.zeros(N_PARTS, np.int64), np.zeros(N_PARTS)
 
@@ -123,7 +120,7 @@ class Shuffle:
                     yield pa.ipc.read_record_batch(self._file.read(offset, size), schema)
         yield from _pieces(self._chunks.get(schema, ()), parts.start, parts.stop)
 
-    def _spilt(self, chunks: list[_Chunk]) -> list[_Run]:
+    def _spilt(self, chunks: list[_Chunk]) -> list[Array]:
         runs = [np.zeros((N_PARTS, 2), np.int64)]
         for part in range(N_PARTS):
             # A part that one id fills takes several runs, so that it can be read back in pieces.

@@ -51,10 +51,12 @@ def first_pass(
         else:
             states = list(_fold(runner, request, feeds))
         views, source = [], runner.source
-        known = {"labels": runner.labels, "n_files": len(source.files), "matches": runner.matches}
+        labels, n_files, matches = runner.labels, len(source.files), runner.matches
         for state, scores, own in zip(states, exact, models, strict=True):
             state = state if scores is None else scores.completed(state)
-            view = View(replace(state, options=own, **known))  # type: ignore[arg-type]
+            view = View(
+                replace(state, options=own, labels=labels, n_files=n_files, matches=matches)
+            )
             if aim is not None and scores is not None:
                 view = _from_spill(view, scores, aim)
             elif aim is not None:

@@ -88,8 +88,8 @@ class ShuffledJoin:
     def _pieces(self, threads: int) -> Iterator[Iterator[Batch]]:
         self._found, found = Mismatches(self._sides), portions(self._shuffles, _PORTION_ROWS)
         if self._choosing is None:
-            is_filtered = any(side.filters for side in self._sides)
-            self._choosing = set().union(*map_threads(self._choosing_in, found * is_filtered))
+            filtered = found if any(side.filters for side in self._sides) else []
+            self._choosing = set().union(*map_threads(self._choosing_in, filtered))
         size = sum(file.size or 0 for side in self._sides for file in side.source.files)
         return (self._batches(portion, size / len(found)) for portion in found)
 
