@@ -16,7 +16,7 @@ from rocstream.columns.rows import Rows
 from rocstream.columns.shuffle import Portion, Shuffle, portions
 from rocstream.kernels.hashes import hash_integers
 from rocstream.kernels.jit import Array
-from rocstream.kernels.layout import QUERY_WIDTH
+from rocstream.kernels.layout import N_QUERIES, QUERY_WIDTH
 from rocstream.kernels.queries import WALK_WIDTH, falling_keys, walk_queries
 from rocstream.kernels.rows import mark_used
 from rocstream.kernels.shuffle import order_by_hash
@@ -107,7 +107,7 @@ class QueryAccumulator:
             map_threads(measure, portions([self._shuffle]))
         used = np.zeros(len(ids), bool)
         for sums in by_thread.values():
-            used |= sums[:, 0] > 0
+            used |= sums[:, N_QUERIES] > 0
         total = sum(
             (sums[used] for sums in by_thread.values()), np.zeros((used.sum(), QUERY_WIDTH))
         )

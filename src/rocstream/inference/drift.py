@@ -91,10 +91,10 @@ def ks(now: Distribution, reference: Distribution) -> Estimate:
     return bounded(value, min(least, value), max(most, value), default_bins=True)
 
 
-def psi(now: Distribution, reference: Distribution, level: float = 0.95) -> Interval:
+def psi_and_cuts(now: Distribution, reference: Distribution) -> tuple[Estimate, int]:
     """The population stability index over the reference's deciles. Ties stay in one group."""
     if reason := _undefined_reason(now, reference):
-        return no_interval(undefined(reason), level)
+        return undefined(reason), 0
     low, high = reference.edges(now)
     deciles, shares = np.arange(1, PSI_GROUPS) / PSI_GROUPS, reference.shares
     after = shares.searchsorted(deciles)
@@ -117,9 +117,15 @@ def psi(now: Distribution, reference: Distribution, level: float = 0.95) -> Inte
     value, apart = float(terms(mine[0], theirs[0]).sum()), terms(mine[1:], theirs[:0:-1])
     overlap = (mine[1] <= theirs[2]) & (theirs[1] <= mine[2])
     least, most = np.where(overlap, 0, apart.min(axis=0)).sum(), apart.max(axis=0).sum()
-    estimate = Estimate(value, (min(least, value), max(most, value)))
+    return Estimate(value, (min(least, value), max(most, value))), len(cuts)
+
+
+def psi(now: Distribution, reference: Distribution, level: float = 0.95) -> Interval:
+    estimate, n_cuts = psi_and_cuts(now, reference)
+    if estimate.reason:
+        return no_interval(estimate, level)
     # Its root is close to a distance, in which the noise of sampling is chi-distributed.
-    noise = math.sqrt(chdtri(len(cuts), 1 - level) * _noise(now, reference))
+    noise = math.sqrt(chdtri(n_cuts, 1 - level) * _noise(now, reference))
     ends = np.maximum(np.sqrt(estimate.error_bounds) + np.array([-noise, noise]), 0) ** 2
     return Interval(
         estimate, float(ends[0]), float(ends[1]), level=level, assumes=now.view.assumption

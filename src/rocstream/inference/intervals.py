@@ -115,9 +115,7 @@ def _widening(clusters: Clusters, asked: _Asked, parameters: dict[str, Any]) -> 
 
 
 def design_effect(view: View, name: str, **parameters: Any) -> float:
-    """How many times greater a measure's variance is than for independent rows, or NaN."""
-    if not (view.options.clustered_by and view.total):
-        return 1.0
+    """For rows in clusters: a measure's variance over that for independent rows, or NaN."""
     clusters, measure = Clusters(view), measures.MEASURES[name]
     if clusters.too_few(measure):
         return math.nan

@@ -146,7 +146,7 @@ def _compared(scores: View, reference: Reference | None, options: Options) -> di
     expected, shown = dict[str, Any](), thresholds.shown_thresholds(scores)
     if reference is not None and scores.total:
         now = drift.Distribution(scores)
-        columns["psi"] = float(drift.psi(now, reference.scores).value)
+        columns["psi"] = float(drift.psi_and_cuts(now, reference.scores)[0])
         columns["drift_ks"] = float(drift.ks(now, reference.scores))
         if reference.expectation is not None:
             expected = reference.expectation.of(scores, shown)

@@ -69,13 +69,8 @@ class Buckets:
         max_bins = bucket_bins(n_owners, min(self.max_bins, other.max_bins))
         sides = [s if s.width == width else s.within(width, max_bins) for s in (self, other)]
         ids = np.union1d(sides[0].ids, sides[1].ids)
-
-        def aligned(side: Buckets) -> "Groups":
-            sources = np.full(len(ids), -1)
-            sources[ids.searchsorted(side.ids)] = np.arange(len(side.ids))
-            return side.groups.take(sources)
-
-        return Buckets(ids, aligned(sides[0]).merged(aligned(sides[1]), max_bins), width, max_bins)
+        first, second = (side.groups.placed(ids.searchsorted(side.ids), len(ids)) for side in sides)
+        return Buckets(ids, first.merged(second, max_bins), width, max_bins)
 
 
 def ranges(starts: Array, sizes: Array) -> Array:

@@ -77,6 +77,12 @@ class Groups:
             queries=None if self.queries is None else take_rows(self.queries, groups, 0),
         )
 
+    def placed(self, places: Array | list[int], n: int) -> "Groups":
+        """`n` groups: these at their `places`, and empty ones between."""
+        sources = np.full(n, -1)
+        sources[places] = np.arange(len(self))
+        return self.take(sources)
+
     def merged(self, other: "Groups", max_bins: int) -> "Groups":
         """Each group merged with its counterpart."""
         lows = np.minimum(self.extents[:, 0], other.extents[:, 0])

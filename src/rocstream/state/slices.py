@@ -87,13 +87,11 @@ class Slices(SliceFinder):
         )
         places = _places([*mine.keys, *theirs.keys])
         check_slice_count(len(places), options)
-
-        def aligned(side: Slices) -> Groups:
-            sources = np.full(len(places), -1)
-            sources[[places[key] for key in side.keys]] = np.arange(len(side.keys))
-            return side.groups.take(sources)
-
-        return Slices(list(places), aligned(mine).merged(aligned(theirs), max_bins))
+        first, second = (
+            side.groups.placed([places[key] for key in side.keys], len(places))
+            for side in (mine, theirs)
+        )
+        return Slices(list(places), first.merged(second, max_bins))
 
 
 def in_order(keys: Sequence[SliceKey]) -> tuple[list[SliceKey], Array]:

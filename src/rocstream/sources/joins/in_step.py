@@ -15,7 +15,7 @@ from rocstream.columns.ids import id_hashes, of_one_type
 from rocstream.columns.shuffle import Portion, Shuffle, portions
 from rocstream.kernels.jit import Array
 from rocstream.kernels.shuffle import has_repeats
-from rocstream.sources.joins.sides import Side, joined_batch
+from rocstream.sources.joins.sides import Side, joined_batch, joined_source
 from rocstream.sources.source import Source
 from rocstream.state.spill_file import Folder
 from rocstream.state.state import Matches
@@ -60,11 +60,10 @@ class _Abreast:
         cursors = self._cursors
         with self._changed:
             while not all(cursor.decoded for cursor in cursors):
-                if all(cursor.has_ended and not cursor.decoded for cursor in cursors):
+                spent = [cursor.has_ended and not cursor.decoded for cursor in cursors]
+                if all(spent):
                     return []
-                if any(c.has_ended and not c.decoded for c in cursors) and any(
-                    c.decoded for c in cursors
-                ):
+                if any(spent) and any(cursor.decoded for cursor in cursors):
                     raise OutOfStep
                 free = [
                     c for c in cursors if not (c.is_busy or c.has_ended) and len(c.decoded) < _AHEAD
@@ -97,8 +96,7 @@ class InStep:
 
     @property
     def source(self) -> Source:
-        files = [file for side in self._sides for file in side.source.files]
-        return Source(self._pieces, True, files, matched=self._matched)
+        return joined_source(self._sides, self._pieces, self._matched)
 
     def close(self) -> None:
         self._hashes.close()

@@ -17,7 +17,7 @@ from rocstream.kernels.jit import Array
 from rocstream.kernels.rows import mark_used
 from rocstream.kernels.shuffle import has_repeats
 from rocstream.sources.joins.mismatches import Mismatches
-from rocstream.sources.joins.sides import Side, joined_batch
+from rocstream.sources.joins.sides import Side, joined_batch, joined_source
 from rocstream.sources.request import PASSES
 from rocstream.sources.source import Source
 from rocstream.state.spill_file import Folder
@@ -78,8 +78,7 @@ class ShuffledJoin:
 
     @property
     def source(self) -> Source:
-        files = [file for side in self._sides for file in side.source.files]
-        return Source(self._pieces, True, files, matched=self._matched)
+        return joined_source(self._sides, self._pieces, self._matched)
 
     def close(self) -> None:
         for shuffle in self._shuffles:
@@ -90,7 +89,7 @@ class ShuffledJoin:
         if self._choosing is None:
             filtered = found if any(side.filters for side in self._sides) else []
             self._choosing = set().union(*map_threads(self._choosing_in, filtered))
-        size = sum(file.size or 0 for side in self._sides for file in side.source.files)
+        size = self.source.size or 0
         return (self._batches(portion, size / len(found)) for portion in found)
 
     def _matched(self) -> Matches:

@@ -1,7 +1,7 @@
 """The sources of a join: which columns each gives, and its batches in a form that can be joined."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain, islice
@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from rocstream.columns import buffers
-from rocstream.columns.batch import Batch, RowLocation
+from rocstream.columns.batch import Batch, Piece, RowLocation
 from rocstream.columns.ids import hashes_and_gaps, id_column, id_values
 from rocstream.columns.numbers import to_floats
 from rocstream.columns.pairs import holds_pairs
@@ -30,6 +30,7 @@ from rocstream.sources.request import (
     checked_mask,
 )
 from rocstream.sources.source import Source
+from rocstream.state.state import Matches
 
 T = TypeVar("T")
 _ID, _BETWEEN_IDS = "id:", "\x1f"
@@ -217,6 +218,13 @@ class _IdLocation(RowLocation):
         owners = (s for s in self.sides if column in (str(s.columns[role]) for role in s.roles))
         origin = next(owners, self.sides[0]).name
         return RowLocation.error(replace(self, origin=origin), column, cell)
+
+
+def joined_source(
+    sides: Sequence[Side], pieces: Callable[[int], Iterable[Piece]], matched: Callable[[], Matches]
+) -> Source:
+    files = [file for side in sides for file in side.source.files]
+    return Source(pieces, True, files, matched=matched)
 
 
 def joined_batch(sides: Sequence[Side], ids: pa.Array, columns: Mapping[str, pa.Array]) -> Batch:
